@@ -1,0 +1,58 @@
+"""Heads, neurons and their names."""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from rasteer_core.errors import RasteerError
+
+KINDS = ("heads", "neurons", "both")
+
+_NAME = re.compile(r"L([0-9]{1,4})([HN])([0-9]{1,7})")
+
+
+def is_component_name(text: str) -> bool:
+    return _NAME.fullmatch(text) is not None
+
+
+class Component(NamedTuple):
+    """Sorts by layer, heads before neurons, then number: the ranking's last tie-break."""
+
+    layer: int
+    kind: str
+    number: int
+
+    @classmethod
+    def parse(cls, name: str) -> "Component":
+        match = _NAME.fullmatch(name.strip().upper()) if isinstance(name, str) else None
+        if not match:
+            raise RasteerError(f"{name!r} is not a component. Write a head as L9H10 and a neuron as L6N705.")
+        return cls(int(match[1]), "head" if match[2] == "H" else "neuron", int(match[3]))
+
+    @property
+    def name(self) -> str:
+        return f"L{self.layer}{self.kind[0].upper()}{self.number}"
+
+
+@dataclass(frozen=True)
+class Shape:
+    """How many layers a model has, and how many heads and neurons in each."""
+
+    layers: int
+    heads: int
+    neurons: int
+
+    def width(self, kind: str) -> int:
+        return self.heads if kind == "head" else self.neurons
+
+    def find(self, name: str) -> Component:
+        component = Component.parse(name)
+        if component.layer >= self.layers or component.number >= self.width(component.kind):
+            raise RasteerError(
+                f"{component.name} does not exist in this model. Choose from layers 0–{self.layers - 1}, "
+                f"with heads 0–{self.heads - 1} and neurons 0–{self.neurons - 1}."
+            )
+        return component
+
+    def all_heads(self) -> list[Component]:
+        return [Component(layer, "head", head) for layer in range(self.layers) for head in range(self.heads)]

@@ -1,0 +1,92 @@
+"""A plan, which maps components to scales, and its file."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from numbers import Real
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+from rasteer_core.components import Component
+from rasteer_core.decoding import decode_text, read_file
+from rasteer_core.errors import RasteerError
+from rasteer_core.saving import write_file
+
+FORMAT = 1
+MAX_SCALE = 100.0
+_MAX_BYTES = 50_000_000
+_EXAMPLE = '{"format": 1, "model": "openai-community/gpt2", "scales": {"L9H10": 1.5}}'
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Multiply each named component's output by its scale. 0 ablates; components not named keep 1."""
+
+    model: str
+    scales: Mapping[str, float] = field(default_factory=dict)
+    provenance: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        scales: dict[str, float] = {}
+        for given, scale in self.scales.items():
+            name = Component.parse(given).name
+            if name in scales:
+                raise RasteerError(f"The plan names {name} twice. Keep one of them.")
+            if isinstance(scale, bool) or not isinstance(scale, Real) or not 0 <= scale <= MAX_SCALE:
+                raise RasteerError(f"The scale of {name} must be a number from 0 to 100, not {scale!r}.")
+            scales[name] = float(scale)
+        object.__setattr__(self, "scales", MappingProxyType(scales))
+
+    def __hash__(self) -> int:
+        return hash((self.model, frozenset(self.scales.items())))
+
+    @property
+    def changes(self) -> dict[str, float]:
+        """The scales that are not 1. Plans with equal changes give equal results."""
+        return {name: scale for name, scale in self.scales.items() if scale != 1}
+
+    def to_json(self) -> str:
+        fields = {"format": FORMAT, "model": self.model, "scales": dict(self.scales)}
+        extra = {"provenance": dict(self.provenance)} if self.provenance else {}
+        return json.dumps(fields | extra, indent=2) + "\n"
+
+    def save(self, path: str | Path) -> None:
+        write_file(path, self.to_json().encode())
+
+    @classmethod
+    def from_json(cls, text: str) -> "Plan":
+        try:
+            fields = json.loads(text, object_pairs_hook=_without_repeats)
+        except (ValueError, RecursionError) as error:
+            raise RasteerError(f"The plan is not valid JSON ({error}). It should read {_EXAMPLE}") from error
+        if not isinstance(fields, dict):
+            raise RasteerError(f"The plan is not a JSON object. It should read {_EXAMPLE}")
+        version = fields.get("format") if type(fields.get("format")) in (int, float) else None
+        if version and version > FORMAT:
+            raise RasteerError(
+                f"The plan has format {version}, and this release reads format {FORMAT}. Upgrade RaSTEER Explorer."
+            )
+        valid = {
+            "format": version == FORMAT,
+            "model": isinstance(fields.get("model"), str),
+            "scales": isinstance(fields.get("scales"), dict),
+        }
+        for name, is_valid in valid.items():
+            if not is_valid:
+                raise RasteerError(f'The plan has no valid "{name}". It should read {_EXAMPLE}')
+        provenance = fields.get("provenance")
+        return cls(fields["model"], fields["scales"], provenance if isinstance(provenance, dict) else {})
+
+    @classmethod
+    def load(cls, path: str | Path) -> "Plan":
+        return cls.from_json(decode_text(read_file(path, _MAX_BYTES), str(path)))
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in fields:
+            raise RasteerError(f"The plan names {name!r} twice. Keep one of them.")
+        fields[name] = value
+    return fields
