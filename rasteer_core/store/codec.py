@@ -1,0 +1,48 @@
+"""Results as bytes, with no pickle: JSON for the structure and .npy for the arrays, in one zip."""
+
+import dataclasses
+import io
+import json
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+
+def encode(value: Any, *, compress: bool = True) -> bytes:
+    """A dataclass or dict of JSON values, arrays and DataFrames."""
+    arrays: dict[str, Any] = {}
+
+    def stand_in(item: Any) -> Any:
+        if isinstance(item, np.ndarray):
+            arrays[name := f"array{len(arrays)}"] = item
+            return {"$array": name}
+        if isinstance(item, pd.DataFrame):
+            return {"$table": [[column, item[column].tolist()] for column in item]}
+        if isinstance(item, np.generic):
+            return item.item()
+        return {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
+
+    structure = np.frombuffer(json.dumps(value, default=stand_in).encode(), dtype=np.uint8)
+    buffer = io.BytesIO()
+    (np.savez_compressed if compress else np.savez)(buffer, allow_pickle=False, structure=structure, **arrays)
+    return buffer.getvalue()
+
+
+def decode(data: bytes) -> dict[str, Any]:
+    with np.load(io.BytesIO(data), allow_pickle=False) as archive:
+
+        def restore(fields: dict[str, Any]) -> Any:
+            if fields.keys() == {"$array"}:
+                return archive[fields["$array"]]
+            if fields.keys() == {"$table"}:
+                return pd.DataFrame(dict(fields["$table"]))
+            return fields
+
+        return json.loads(archive["structure"].tobytes(), object_hook=restore)
+
+
+def size_in_memory(value: Any) -> int:
+    """Roughly, in bytes: the arrays, and a flat allowance for everything else."""
+    fields = value if isinstance(value, dict) else vars(value)
+    return 50_000 + sum(item.nbytes for item in fields.values() if isinstance(item, np.ndarray))
