@@ -1,0 +1,1 @@
+"""Tasks, and the text they are made from."""
