@@ -1,0 +1,1 @@
+"""The model: finding it, loading it, and running it with scales."""

@@ -1,0 +1,101 @@
+"""Load weights into a TransformerLens bridge. A repository's own code is never run."""
+
+import copy
+import logging
+import math
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformer_lens.model_bridge import TransformerBridge
+from transformers.activations import NewGELUActivation
+from transformers.pytorch_utils import Conv1D
+
+from rasteer_core.backend.catalog import context_length
+from rasteer_core.backend.decomposition import check_parts_sum
+from rasteer_core.backend.model import Model
+from rasteer_core.backend.placement import Placement, free_memory
+from rasteer_core.backend.source import Source
+from rasteer_core.backend.tokenizer import Tokenizer
+from rasteer_core.errors import RasteerError
+
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+logging.getLogger("transformer_lens").setLevel(logging.ERROR)
+
+
+def load_plain(source: Source, folder: Path, placement: Placement, random_seed: int | None = None) -> Any:
+    """The transformers model, with the stored weights or, given a seed, freshly initialised ones."""
+    options = {"dtype": getattr(torch, placement.dtype), "attn_implementation": "eager"}
+    try:
+        if random_seed is not None:
+            config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+            with torch.random.fork_rng(), torch.device(placement.devices[0]):
+                torch.manual_seed(random_seed)
+                return transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=False, **options)
+        model, report = transformers.AutoModelForCausalLM.from_pretrained(
+            folder, trust_remote_code=False, output_loading_info=True, **options, **device_options(placement)
+        )
+    except Exception as error:  # each file format and loader has errors of its own
+        raise RasteerError(
+            f"The weights of {source.name} cannot be loaded ({type(error).__name__}: {error}). "
+            f"If they are damaged, delete them from {folder} and fetch them again."
+        ) from error
+    if missing := sorted(report["missing_keys"]):
+        raise RasteerError(f"{source.name} has no weights for {missing[0]}. Use a whole causal language model.")
+    return model
+
+
+def device_options(placement: Placement) -> dict[str, Any]:
+    if len(placement.devices) == 1:
+        return {} if placement.devices == ("cpu",) else {"device_map": placement.devices[0]}
+    room = {torch.device(device).index: int(free_memory(device) * 0.9) for device in placement.devices}
+    return {"device_map": "balanced", "max_memory": room}
+
+
+def load_tokenizer(source: Source, folder: Path) -> Any:
+    try:
+        return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    except Exception as error:  # the tokenizers library raises plain Exception
+        raise RasteerError(f"The tokenizer of {source.name} cannot be loaded ({error}). Fetch it again.") from error
+
+
+def load_model(source: Source, folder: Path, placement: Placement, random_seed: int | None = None) -> Model:
+    tokenizer = load_tokenizer(source, folder)
+    plain = load_plain(source, folder, placement, random_seed).eval()
+    _prepare(plain, detach_from_files=source.is_local)
+    # The bridge gives a tokenizer a BOS and padding of its own choice, so it gets a copy.
+    bridge = TransformerBridge.boot_transformers(str(folder), hf_model=plain, tokenizer=copy.deepcopy(tokenizer))
+    plain.requires_grad_(False)
+    vocabulary_size = source.config["vocab_size"]
+    model = Model(bridge, Tokenizer(tokenizer, context_length(source.config), vocabulary_size), source.config)
+    check_parts_sum(model, source.name)
+    return model
+
+
+def _prepare(plain: Any, *, detach_from_files: bool) -> None:
+    if detach_from_files:
+        # Weights are mapped from their file, and would change under us if it were overwritten.
+        for parameter in plain.parameters():
+            if parameter.device.type == "cpu":
+                parameter.data = parameter.data.clone()
+    for module in list(plain.modules()):
+        if isinstance(module, Conv1D):
+            # The same values in nn.Linear's memory order, which a CPU multiplies faster for short prompts.
+            module.weight.data = module.weight.data.T.contiguous().T
+        if isinstance(getattr(module, "act", None), NewGELUActivation):
+            module.act = _InPlaceGELU()
+
+
+class _InPlaceGELU(NewGELUActivation):
+    """GPT-2's activation to the bit, in half the time.
+
+    torch's fused GELU is as fast, but underflows to 0 at another input, and that changes some neurons' scores.
+    """
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if x.requires_grad:
+            return torch.nn.functional.gelu(x, approximate="tanh")
+        inner = (x * x).mul_(x).mul_(0.044715).add_(x).mul_(math.sqrt(2 / math.pi))
+        return inner.tanh_().add_(1).mul_(x).mul_(0.5)

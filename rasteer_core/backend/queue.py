@@ -1,0 +1,90 @@
+"""The one thread that runs models. Work arrives in small pieces, and interactive pieces go first.
+
+Hooks belong to a model, not to a thread, so two forwards must never overlap.
+"""
+
+import atexit
+import itertools
+import threading
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from rasteer_core.progress import current_ticket
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_MOST_MERGED = 16
+
+
+@dataclass
+class _Piece:
+    order: tuple[bool, int]
+    run_many: Callable[[list[Any]], list[Any]]
+    item: Any
+    group: Hashable | None
+    outcome: Future[Any] = field(default_factory=Future)
+
+
+class ModelQueue:
+    def __init__(self) -> None:
+        self._waiting: list[_Piece] = []
+        self._changed = threading.Condition()
+        self._arrivals = itertools.count()
+        self._worker: threading.Thread | None = None
+        self._running = threading.Lock()
+        # Leaving Python while torch is in the middle of a piece would abort the process.
+        atexit.register(self._running.acquire, timeout=30)
+
+    def run(self, piece: Callable[[], R]) -> R:
+        return self.run_merged(None, None, lambda _: [piece()])
+
+    def run_merged(self, group: Hashable | None, item: T, run_many: Callable[[list[T]], list[R]]) -> R:
+        """Waiting items of one group run as a single batch, which is how a crowd stays fast."""
+        if threading.current_thread() is self._worker:
+            return run_many([item])[0]
+        ticket = current_ticket()
+        ticket.check()
+        piece = _Piece((not ticket.interactive, next(self._arrivals)), run_many, item, group)
+        with self._changed:
+            if self._worker is None:
+                self._worker = threading.Thread(target=self._work, name="model queue", daemon=True)
+                self._worker.start()
+            self._waiting.append(piece)
+            self._changed.notify()
+        return piece.outcome.result()
+
+    def __len__(self) -> int:
+        return len(self._waiting)
+
+    def _work(self) -> None:
+        while True:
+            pieces = self._take()
+            with self._running:
+                self._run(pieces)
+            del pieces  # they hold the model, which may be waiting to be freed
+
+    def _take(self) -> list[_Piece]:
+        with self._changed:
+            self._changed.wait_for(lambda: self._waiting)
+            first, *others = sorted(self._waiting, key=lambda piece: piece.order)
+            alike = [piece for piece in others if first.group is not None and piece.group == first.group]
+            taken = [first, *alike][:_MOST_MERGED]
+            self._waiting = [piece for piece in others if all(piece is not each for each in taken)]
+            return taken
+
+    @staticmethod
+    def _run(pieces: list[_Piece]) -> None:
+        try:
+            results = pieces[0].run_many([piece.item for piece in pieces])
+        except BaseException as error:
+            for piece in pieces:
+                piece.outcome.set_exception(error)
+        else:
+            for piece, result in zip(pieces, results, strict=True):
+                piece.outcome.set_result(result)
+
+
+QUEUE = ModelQueue()
