@@ -1,0 +1,1 @@
+"""Reading components through the logit lens: scores, rankings and explanations."""
