@@ -1,0 +1,1 @@
+"""Applying plans: evaluation, controls, search, fitting, generation and export."""
