@@ -1,0 +1,58 @@
+"""Experiments on what this project adds to the paper: fitted plans and guarded generation."""
+
+import numpy as np
+import pandas as pd
+
+from rasteer_core.errors import RasteerError
+from rasteer_core.experiments.objections import across_templates
+from rasteer_core.experiments.trial import UNSTEERED, Finding, Trial, compare_series, labelled, stacked
+from rasteer_core.progress import steps
+from rasteer_core.steering.controls import perplexity_cost
+from rasteer_core.steering.evaluation import accuracy_table
+from rasteer_core.steering.fitting import LABEL, Recipe, fit
+from rasteer_core.steering.generation import complete_all, first_line_balanced
+from rasteer_core.tasks.brackets import read_brackets
+from rasteer_core.tasks.corpus import EDITION
+from rasteer_core.tasks.registry import load_task
+
+HEAD_BUDGETS = (None, 20, 10)
+_LINE_TOKENS = 8
+
+
+def few_heads(trial: Trial) -> Finding:
+    tables, costs = [labelled(trial.test({}).table, series=UNSTEERED)], []
+    for budget in steps("Fitting with fewer heads", HEAD_BUDGETS):
+        scales = fit(trial.bench, Recipe(max_heads=budget)).scales
+        series = f"{len(scales)} heads" + (" (no limit)" if budget is None else f" (limit {budget})")
+        tables.append(labelled(trial.test(scales).table, series=series))
+        costs.append(labelled(perplexity_cost(trial.bench, scales), series=series))
+    table = stacked(tables)
+    return Finding(compare_series(table), table, {"perplexity": stacked(costs)}, [LABEL, EDITION])
+
+
+def fitted_transfer(trial: Trial) -> Finding:
+    plans: dict[str, dict[str, float]] = {UNSTEERED: {}}
+    for name in steps("Fitting", ("parentheses", "mixed")):
+        plans[f"fitted on {name}"] = fit(trial.bench.on_task(load_task(name, trial.bench.seed)), Recipe()).scales
+    note = "The mix is the paper's template, varied templates and library code. No other template or file is in it."
+    found = across_templates(trial, plans, [LABEL, note])
+    costs = [labelled(perplexity_cost(trial.bench, scales), series=name) for name, scales in plans.items() if scales]
+    return Finding(found.sentence, found.table, {"perplexity": stacked(costs)} if costs else {}, found.notes)
+
+
+def guard(trial: Trial) -> Finding:
+    bench = trial.bench
+    items = bench.encoded.split("test", trial.effort.test_limit)
+    prompts = [bench.task.examples[item.example].prompt for item in items]
+    if not any(read_brackets(prompt).closers for prompt in prompts):
+        raise RasteerError(f"The prompts of {bench.task.name} leave no bracket open. Use parentheses or code.")
+    (scales, note), subtask_of = trial.plan(), np.array([item.subtask for item in items])
+    tables: list[pd.DataFrame] = []
+    runs = [(UNSTEERED, {}, False), ("always steered", scales, False), ("guarded", scales, True)]
+    for series, own, guarded in steps("Finishing lines", runs):
+        texts = complete_all(bench, prompts, own, _LINE_TOKENS, lambda text: "\n" in text, guarded)
+        balanced = np.array(list(map(first_line_balanced, prompts, texts)))
+        tables.append(labelled(accuracy_table(balanced, subtask_of, bench.task.subtasks), series=series))
+    table = stacked(tables)
+    meaning = f"Accuracy here is the share of lines that are balanced at their end, or after {_LINE_TOKENS} tokens."
+    return Finding(compare_series(table, "Balanced lines"), table, notes=[note, meaning])

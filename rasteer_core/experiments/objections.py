@@ -1,0 +1,120 @@
+"""The objections of the paper's reviewers, each as a control."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from rasteer_core.analysis.inspection import ACTIVITY_PROMPTS, activity
+from rasteer_core.backend.engine import engine_for
+from rasteer_core.components import Component
+from rasteer_core.display import counted
+from rasteer_core.experiments.trial import (
+    RASTEER,
+    UNSTEERED,
+    Finding,
+    Trial,
+    compare_series,
+    labelled,
+    scales_in,
+    stacked,
+)
+from rasteer_core.progress import steps
+from rasteer_core.steering.evaluation import Outcomes, accuracy_table, run_split
+from rasteer_core.steering.search import top_scales
+from rasteer_core.tasks.corpus import EDITION
+from rasteer_core.tasks.parentheses import UNSEEN_TEMPLATES
+from rasteer_core.tasks.registry import load_task
+
+TRANSFER_TASKS = ("parentheses", *UNSEEN_TEMPLATES, "code")
+
+
+def any_components(trial: Trial) -> Finding:
+    order = trial.order()
+    top = trial.curve(RASTEER, order)
+    table = stacked(
+        [top, trial.random_curve(order, scales_in(top)), trial.curve("bottom", order[::-1], scales_in(top))]
+    )
+    note = f"The controls use RaSTEER's scale at each k. The band spans {trial.effort.draws} random draws."
+    return Finding(compare_series(table), table, notes=[note])
+
+
+def random_network(trial: Trial) -> Finding:
+    bench, engine = trial.bench, trial.bench.engine
+    untrained = engine_for(engine.source, engine.device, engine.dtype, bench.store, random_seed=bench.seed)
+    tables, counts, found = [], [], []
+    try:
+        for name, own in (("trained", trial), ("random weights", trial.on(replace(bench, engine=untrained)))):
+            ranking, k = own.ranking(), bench.task.usual_top_k
+            tables += [own.point(name, [], 0), own.point(f"{name}, steered", own.order(), k)]
+            counts.append(labelled(ranking.generality_counts, network=name))
+            heads, neurons = ranking.generality_counts.iloc[1:][["heads", "neurons"]].sum()
+            found.append(f"{counted(heads, 'head')} and {counted(neurons, 'neuron')}")
+    finally:
+        untrained.release()
+    sentence = f"Reliable on some sub-task are {found[0]} in the trained model, and {found[1]} with random weights."
+    return Finding(sentence, stacked(tables), {"generality": stacked(counts)})
+
+
+def mean_output(trial: Trial) -> Finding:
+    order = trial.order()
+    top = trial.curve(RASTEER, order)
+    constants = [
+        labelled(
+            _with_constants(trial, top_scales(order, k, scale)).table,
+            series="mean output",
+            top_k=k,
+            scale=scale,
+        )
+        for k, scale in steps("Adding mean outputs", list(zip(trial.effort.top_ks, scales_in(top), strict=True)))
+    ]
+    note = (
+        "Instead of being scaled by α, each head gets (α − 1) times its mean output added at every position. The "
+        f"mean is taken at the last position of {ACTIVITY_PROMPTS} training prompts a sub-task."
+    )
+    table = stacked([top, *constants])
+    return Finding(compare_series(table), table, notes=[note])
+
+
+def _with_constants(trial: Trial, scales: dict[str, float]) -> Outcomes:
+    bench, limit = trial.bench, trial.effort.test_limit
+
+    def compute() -> Outcomes:
+        from rasteer_core.backend.edits import Constants
+
+        means = activity(bench).z
+        offsets = np.zeros_like(means)
+        for name, scale in scales.items():
+            layer, _, head = Component.parse(name)
+            offsets[layer, head] = (scale - 1) * means[layer, head]
+        return run_split(bench, Constants(bench.model.tensor(offsets)), "test", limit)
+
+    return bench.cached("constants", {"scales": scales, "limit": limit}, Outcomes, compute)
+
+
+def restricted_output(trial: Trial) -> Finding:
+    scales, note = trial.plan()
+    tables = []
+    for name, run in ((UNSTEERED, trial.test({})), ("steered", trial.test(scales))):
+        restricted = accuracy_table(run.correct_among_candidates, run.subtask_of, run.subtasks)
+        tables += [labelled(run.table, series=name), labelled(restricted, series=f"{name}, candidates only")]
+    table = stacked(tables)
+    return Finding(compare_series(table), table, notes=[note])
+
+
+def transfer(trial: Trial) -> Finding:
+    scales, note = trial.plan()
+    return across_templates(trial, {UNSTEERED: {}, "steered": scales}, [note])
+
+
+def across_templates(trial: Trial, plans: dict[str, dict[str, float]], notes: list[str]) -> Finding:
+    tables = []
+    for name in steps("Other templates", TRANSFER_TASKS):
+        own = trial.on(trial.bench.on_task(load_task(name, trial.bench.seed)))
+        tables += [labelled(own.test(scales).table, series=series, template=name) for series, scales in plans.items()]
+    table = stacked(tables)
+    others = table[table["template"] != TRANSFER_TASKS[0]]
+    return Finding(
+        compare_series(others, "Mean test accuracy on the other templates and real code"),
+        table,
+        notes=[*notes, EDITION],
+    )

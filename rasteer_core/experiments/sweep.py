@@ -1,0 +1,45 @@
+"""Accuracy against k under any one ranking."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from rasteer_core.analysis.scores import METRICS
+from rasteer_core.components import KINDS
+from rasteer_core.errors import RasteerError, require_choice, require_range
+from rasteer_core.experiments.circuit import effects
+from rasteer_core.experiments.registry import run_cached
+from rasteer_core.experiments.trial import RANDOM, Finding, Trial, compare_series
+from rasteer_core.plan import MAX_SCALE
+
+RANKINGS = (*METRICS, "circuit", RANDOM, "bottom")
+
+
+def sweep(trial: Trial, ranking: str | None, top_ks: Sequence[int] | None, scale: float | None, kind: str) -> Finding:
+    """With no scale given it is chosen on dev for each k; the two controls then take RaSTEER's."""
+    require_choice("The kind", kind, KINDS)
+    if ranking is not None:
+        require_choice("The ranking", ranking, RANKINGS)
+    if ranking == "circuit" and kind != "heads":
+        raise RasteerError("The circuit ranking covers heads alone. Use --kind heads.")
+    for k in top_ks or ():
+        require_range("Top-k", k, 0, 10**6)
+    require_range("The scale", scale or 0, 0, MAX_SCALE)
+    ks = tuple(dict.fromkeys(map(int, top_ks or trial.effort.top_ks)))
+    own = replace(trial, effort=replace(trial.effort, top_ks=ks))
+
+    def compute() -> Finding:
+        notes: list[str] = []
+        if ranking == "circuit":
+            found = effects(own.bench, own.effort.patched_prompts, each_position=False)
+            order, notes = found.order, found.notes
+        else:
+            order = own.order(kind, metric=ranking) if ranking in METRICS else own.order(kind)
+        scales = [own.best_scale(order, k) if scale is None else scale for k in ks]
+        if ranking == RANDOM:
+            table = own.random_curve(order, scales)
+        else:
+            name = ranking or own.ranking().scoring.metric
+            table = own.curve(str(name), order[::-1] if ranking == "bottom" else order, scales)
+        return Finding(compare_series(table), table, notes=notes)
+
+    return run_cached(own, "sweep", {"ranking": ranking, "scale": scale, "kind": kind}, compute)

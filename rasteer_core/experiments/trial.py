@@ -1,0 +1,101 @@
+"""What every experiment is given, and what it gives back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import pandas as pd
+
+from rasteer_core.analysis.record import scan
+from rasteer_core.analysis.scores import Ranking, Scoring
+from rasteer_core.components import Component
+from rasteer_core.progress import steps
+from rasteer_core.steering.controls import random_control
+from rasteer_core.steering.evaluation import Outcomes, outcomes
+from rasteer_core.steering.search import Effort, best_setting, top_scales
+from rasteer_core.workbench import Result, Workbench
+
+UNSTEERED, RASTEER, RANDOM = "unsteered", "RaSTEER", "random"
+
+
+@dataclass(frozen=True, eq=False)
+class Finding(Result):
+    """An experiment's result. `table` has a row for each series and sub-task, with a 95% interval."""
+
+    sentence: str
+    table: pd.DataFrame
+    details: dict[str, pd.DataFrame] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Settings are chosen on dev, and every row that a trial makes comes from test."""
+
+    bench: Workbench
+    effort: Effort
+    scoring: Scoring
+    # A plan of the user's, for the experiments that test one plan.
+    given: dict[str, float] | None = None
+
+    def on(self, bench: Workbench) -> "Trial":
+        return replace(self, bench=bench)
+
+    def ranking(self, **scoring: Any) -> Ranking:
+        return scan(self.bench).rank(replace(self.scoring, **scoring))
+
+    def order(self, kind: str = "heads", **scoring: Any) -> list[Component]:
+        return self.ranking(**scoring).of_kind(kind)
+
+    def test(self, scales: dict[str, float]) -> Outcomes:
+        return outcomes(self.bench, scales, "test", self.effort.test_limit)
+
+    def best_scale(self, order: Sequence[Component], k: int) -> float:
+        return best_setting(self.bench, order, self.effort, [k])[1] if k and order else 1.0
+
+    def plan(self) -> tuple[dict[str, float], str]:
+        """The user's plan, or else the best top-k heads on dev; and a note that says which."""
+        if self.given is not None:
+            return self.given, f"The plan is the one given, which changes {len(self.given)} components."
+        k, scale = best_setting(self.bench, self.order(), self.effort, self.effort.top_ks[1:])
+        return top_scales(self.order(), k, scale), f"The plan is the top {k} heads × {scale}, chosen on dev."
+
+    def point(self, series: str, order: Sequence[Component], k: int, scale: float | None = None) -> pd.DataFrame:
+        scale = self.best_scale(order, k) if scale is None else scale
+        return labelled(self.test(top_scales(order, k, scale)).table, series=series, top_k=k, scale=scale)
+
+    def curve(self, series: str, order: Sequence[Component], scales: Sequence[float | None] = ()) -> pd.DataFrame:
+        top_ks = self.effort.top_ks
+        pairs = list(zip(top_ks, scales or [None] * len(top_ks), strict=True))
+        return stacked([self.point(series, order, k, scale) for k, scale in steps(series, pairs)])
+
+    def random_curve(self, order: Sequence[Component], scales: Sequence[float]) -> pd.DataFrame:
+        """As many random components as `order` would steer, at the same scales."""
+        tables = []
+        for k, scale in steps(RANDOM, list(zip(self.effort.top_ks, scales, strict=True))):
+            own = top_scales(order, k, scale)
+            table = random_control(self.bench, own, "test", self.effort.draws, self.effort.test_limit)
+            tables.append(labelled(table, series=RANDOM, top_k=k, scale=scale))
+        return stacked(tables)
+
+
+def labelled(table: pd.DataFrame, **labels: object) -> pd.DataFrame:
+    return pd.concat([pd.DataFrame(labels, index=table.index), table], axis=1)
+
+
+def stacked(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    return pd.concat(tables, ignore_index=True)
+
+
+def scales_in(curve: pd.DataFrame) -> list[float]:
+    return curve.drop_duplicates("top_k")["scale"].tolist()
+
+
+def compare_series(table: pd.DataFrame, lead: str = "Mean test accuracy") -> str:
+    """Each series' mean. A curve is averaged over k: to quote its peak would be to choose k on test."""
+    if "top_k" in table and table.groupby("series")["top_k"].nunique().max() > 1:
+        unsteered = table[table["top_k"] == 0]["accuracy"].mean()
+        lead += " over all k" + ("" if pd.isna(unsteered) else f", from {unsteered:.1%} unsteered")
+        table = table[table["top_k"] > 0]
+    means = table.groupby("series", sort=False)["accuracy"].mean()
+    return f"{lead}: {'; '.join(f'{series} {mean:.1%}' for series, mean in means.items())}."

@@ -1,0 +1,1 @@
+"""HumanEval: its problems, the sandbox, and pass@1."""

@@ -1,0 +1,204 @@
+"""Patching equals a naive implementation, and every experiment runs, is cached and can be drawn."""
+
+import json
+
+import numpy as np
+import plotly.graph_objects as go
+import pytest
+import torch
+
+from rasteer_core import Plan, RasteerError, Study
+from rasteer_core.analysis.patching import Pair, head_effects, normalised_logits
+from rasteer_core.backend.edits import Constants
+from rasteer_core.backend.packing import pad_rows
+from rasteer_core.experiments import extensions, objections, rankings
+from rasteer_core.experiments.circuit import faithfulness_of, faithfulness_sentence
+from rasteer_core.experiments.registry import EXPERIMENTS
+from rasteer_core.figures.findings import finding_charts
+from rasteer_core.humaneval import benchmark
+from rasteer_core.humaneval.results import stored_results
+from rasteer_core.humaneval.sandbox import sandbox_problem
+from rasteer_core.steering import search
+from rasteer_core.steering.fitting import Recipe
+from rasteer_core.study import workbench_of
+from rasteer_core.tasks.registry import load_task
+from rasteer_core.tasks.task import SPLITS, Task
+from tests.reference import Reference
+
+
+@pytest.fixture
+def small_grids(monkeypatch):
+    """A few prompts of every task, so that all the experiments run in seconds."""
+
+    def few(name, seed):
+        task = load_task(name, seed)
+        short = [[e for e in task.split(split) if len(e.prompt) < 100][:8] for split in SPLITS]
+        return Task(name, tuple(example for split in short for example in split))
+
+    monkeypatch.setattr(search, "QUICK", search.Effort((0, 2, 5), (1.3, 2.0), 3, 4, draws=2, patched_prompts=2))
+    for module in (rankings, objections, extensions):
+        monkeypatch.setattr(module, "load_task", few)
+    monkeypatch.setattr(extensions, "Recipe", lambda **options: Recipe(steps=2, **options))
+
+
+def patched_logits(reference, pair, heads, positions=slice(None)):
+    corrupt = reference.run(list(pair.corrupt))[1]
+
+    def swap(module, value):
+        for own, columns in map(reference.slices, heads):
+            if own is module:
+                value[positions, columns] = corrupt[module][positions, columns]
+
+    return reference.run(list(pair.clean), change=swap)[0][-1].double()
+
+
+def a_pair(reference):
+    clean, corrupt = (tuple(reference.encode(text)) for text in ("print(str(4", "print((str(4"))
+    return Pair(clean, corrupt, *reference.tokenizer.convert_tokens_to_ids(["))", ")))"]))
+
+
+@pytest.mark.parametrize("each_position", [False, True])
+def test_patching_equals_naive(pair, each_position):
+    bench, reference = workbench_of(pair[0]), pair[1]
+    both = a_pair(reference)
+    before, r, other = patched_logits(reference, both, []).softmax(-1), both.answer, both.corrupt_answer
+
+    def effect(name, positions):
+        after = patched_logits(reference, both, [name], positions).softmax(-1)
+        return float((after[other] - before[other]) / before[other] + (before[r] - after[r]) / after[r]) / 2
+
+    spans = range(both.clean.index(reference.encode("(")[-1]), len(both.clean)) if each_position else [slice(None)]
+    expected = [max(effect(head.name, span) for span in spans) for head in bench.shape.all_heads()]
+    assert np.abs(expected).max() > 0.01
+    np.testing.assert_allclose(
+        head_effects(bench.model, both, each_position=each_position).ravel(), expected, rtol=1e-3, atol=1e-4
+    )
+
+
+def test_a_circuit_keeps_its_heads_and_corrupts_the_rest(pair):
+    bench, reference = workbench_of(pair[0]), pair[1]
+    both, circuit = a_pair(reference), np.arange(12).reshape(3, 4) % 3 == 0
+    outside = [head.name for head in bench.shape.all_heads() if not circuit[head.layer, head.number]]
+    runs = [
+        reference.logits(list(both.corrupt)),
+        patched_logits(reference, both, outside),
+        reference.logits(list(both.clean)),
+    ]
+    expected = [float((run[both.answer] - run.mean()) / (run.max() - run.mean())) for run in runs]
+    np.testing.assert_allclose(
+        normalised_logits(bench.model, both, [circuit & False, circuit, circuit | True]), expected, atol=1e-4
+    )
+
+
+def test_constants_are_added_at_every_position(bench, tiny):
+    reference, offsets = Reference(tiny()), torch.zeros(3, 4, 8)
+    offsets[1, 2] = torch.arange(8)
+    tokens, (target, columns) = reference.encode("print(4"), reference.slices("L1H2")
+    expected = reference.run(tokens, change=lambda module, z: module is target and z[:, columns].add_(offsets[1, 2]))[
+        0
+    ][-1]
+    ours = bench.model.call(lambda: bench.model.forward(pad_rows([tuple(tokens)]), Constants(offsets)).logits[0])
+    np.testing.assert_allclose(ours, expected, atol=2e-4)
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_every_experiment_gives_intervals_and_a_figure_and_is_cached(study, bench, small_grids, name):
+    assert study.estimate(name, quick=True) > 0
+    found = study.experiment(name, quick=True)
+    table = found.table
+    assert table["series"].nunique() > 1
+    assert (
+        (table["low"] <= table["accuracy"]) & (table["accuracy"] <= table["high"]) & (table["low"] < table["high"])
+    ).all()
+    assert found.notes[0].startswith("Quick setting")
+    assert all(go.Figure(chart.figure.to_dict()).data for chart in finding_charts(found, bench.shape))
+    forwards = bench.model.forwards
+    bench.store.forget()
+    assert study.experiment(name, quick=True).table.equals(table)
+    assert bench.model.forwards == forwards
+
+
+def test_a_sweep_reports_what_evaluate_does(study):
+    ranking = study.scan().rank()
+    for name, order in (("f1", ranking.of_kind("heads")), ("bottom", ranking.of_kind("heads")[::-1])):
+        plan = Plan(ranking.provenance["model"], {head.name: 2.0 for head in order[:4]})
+        assert study.sweep(name, top_k=[4], scale=2.0).table["accuracy"].tolist() == list(
+            study.evaluate(plan).after.values()
+        )
+
+
+def test_restricting_the_output_never_hurts(study, small_grids):
+    accuracy = study.experiment("restricted", quick=True).table.groupby("series")["accuracy"].mean()
+    assert accuracy["unsteered, candidates only"] >= max(accuracy["unsteered"], 0.1)
+
+
+def test_the_random_network_is_another_model(study, bench, small_grids):
+    margin = study.explain("f(1").margin
+    counts = (
+        study.experiment("random-network", quick=True).details["generality"].groupby("network")["neurons"].apply(list)
+    )
+    assert counts["trained"] != counts["random weights"]
+    assert study.explain("f(1", expect=")").margin == margin
+
+
+def test_patching_needs_counterfactuals(tiny):
+    with pytest.raises(RasteerError, match="no counterfactuals"):
+        Study(tiny(), "agreement").experiment("circuit", quick=True)
+
+
+def test_the_report_is_self_contained_and_reuses_the_cache(study, bench, small_grids, tmp_path):
+    page = study.report(tmp_path / "report", quick=True).read_text()
+    assert "<script src" not in page.split("</head>")[1]
+    assert "Not run" not in page
+    assert "The paper has no figures for this model" in page
+    assert {"components.csv", "top-k.csv", "circuit-effects.csv"} <= {
+        path.name for path in (tmp_path / "report").iterdir()
+    }
+    forwards = bench.model.forwards
+    study.report(tmp_path / "report", quick=True)
+    assert bench.model.forwards == forwards
+
+
+@pytest.fixture
+def problems(tmp_path):
+    rows = [
+        {
+            "task_id": f"own/{n}",
+            "prompt": "def f():\n    return 1\n#",
+            "entry_point": "f",
+            "test": f"def check(f):\n    assert f() == {n}",
+        }
+        for n in (1, 2)
+    ]
+    (tmp_path / "problems.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    return tmp_path / "problems.jsonl"
+
+
+@pytest.mark.skipif(sandbox_problem() is not None, reason="bubblewrap does not work here")
+def test_humaneval_from_a_model_and_from_samples(bench, problems, tmp_path, rasteer):
+    Plan(bench.name, {"L0H0": 1.1}).save(tmp_path / "plan.json")
+    options = ["--problems", problems, "--max-new-tokens", 1, "--save-samples", tmp_path]
+    found = rasteer("humaneval", bench.name, "--plan", tmp_path / "plan.json", *options)
+    assert (found["pass@1"], found["problems"]) == (0.5, 2)
+    assert [run["run"] for run in found["runs"]] == ["unsteered", "steered"]
+    assert stored_results(bench)[0].table["pass@1"].tolist() == [0.5, 0.5]
+    samples = next(tmp_path.glob("humaneval-steered-*.jsonl"))
+    assert rasteer("humaneval", "--samples", samples, "--problems", problems, "--limit", 1)["pass@1"] == 1
+
+
+def test_without_a_sandbox_samples_are_written_and_never_run(study, problems, tmp_path, monkeypatch):
+    monkeypatch.setattr(benchmark, "sandbox_problem", lambda: "bubblewrap is missing.")
+    monkeypatch.setattr(benchmark, "grade", lambda *_, **__: pytest.fail("generated code was run"))
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(RasteerError, match="--samples FILE"):
+        study.humaneval(problems=problems, max_new_tokens=2)
+    assert len(next(tmp_path.glob("humaneval-unsteered-*.jsonl")).read_text().splitlines()) == 2
+
+
+def test_faithfulness_is_a_share_of_the_gap_and_undefined_without_one():
+    table = faithfulness_of([0, 1, 2, 3, 4], np.array([[0.6, 1.0, 0.7, 0.98, 1.0]] * 20))
+    assert table["faithfulness"].tolist() == pytest.approx([0, 1, 0.25, 0.95, 1])
+    assert "from 3 heads up" in faithfulness_sentence(table)
+    one_prompt_moves = np.ones((20, 3))
+    one_prompt_moves[0, 0] = 0.99
+    assert "undefined" in faithfulness_sentence(faithfulness_of([0, 1, 2], one_prompt_moves))
