@@ -1,0 +1,34 @@
+"""Parsed arguments as the values that `Study` takes."""
+
+from argparse import Namespace
+
+from rasteer_core.analysis.scores import Scoring
+from rasteer_core.decoding import decode_text, read_file
+from rasteer_core.plan import Plan
+from rasteer_core.study import Study
+
+_MAX_PROMPT_BYTES = 5_000_000
+
+
+def study_of(arguments: Namespace, model: str | None = None) -> Study:
+    task = {name: getattr(arguments, name) for name in ("task", "seed", "add_space") if name in arguments}
+    return Study(
+        model or arguments.model,
+        device=arguments.device,
+        dtype=arguments.dtype,
+        bos=not arguments.no_bos,
+        **task,
+    )
+
+
+def scoring_of(arguments: Namespace) -> Scoring:
+    return Scoring(arguments.metric, arguments.threshold, arguments.tau, not arguments.no_gate)
+
+
+def plan_of(arguments: Namespace) -> Plan | None:
+    return None if arguments.plan is None else Plan.load(arguments.plan)
+
+
+def prompt_of(arguments: Namespace) -> str:
+    path = arguments.prompt_file
+    return arguments.prompt if path is None else decode_text(read_file(path, _MAX_PROMPT_BYTES), path)

@@ -1,0 +1,139 @@
+"""Figures for experiments, chosen by what a finding holds."""
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from rasteer_core.components import Shape
+from rasteer_core.display import plain_html
+from rasteer_core.experiments.circuit import FAITHFUL
+from rasteer_core.experiments.trial import Finding
+from rasteer_core.figures import style
+from rasteer_core.figures.style import (
+    Chart,
+    colour_axis,
+    finish,
+    head_maps,
+    interval_bars,
+    panels,
+    translucent,
+)
+
+_CONTROLS = ("random", "bottom", "most common answer", "mean output", "circuit")
+_DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
+_PATTERNS = ("", "/", ".", "x", "-", "\\")
+_SYMBOLS = ("circle", "diamond", "square", "triangle-up", "x")
+
+
+def _looks(table: pd.DataFrame) -> dict[str, tuple[str, int]]:
+    """Each series' colour, by what it is, and its number among the series of that colour."""
+    looks: dict[str, tuple[str, int]] = {}
+    for series in table["series"].unique():
+        colour = style.STEERED
+        if series.startswith(_CONTROLS):
+            colour = style.CONTROL
+        elif series.startswith("unsteered") or series == "trained":
+            colour = style.UNSTEERED
+        looks[series] = colour, sum(colour == other for other, _ in looks.values())
+    return looks
+
+
+def _band(x: pd.Series, low: pd.Series, high: pd.Series, colour: str) -> go.Scatter:
+    outline = {"x": [*x, *x[::-1]], "y": [*high, *low[::-1]], "mode": "none", "fill": "toself"}
+    return go.Scatter(**outline, fillcolor=translucent(colour), hoverinfo="skip", showlegend=False)
+
+
+def accuracy_curves(table: pd.DataFrame) -> Chart:
+    subtasks = list(table["subtask"].unique()[:16])
+    figure, places, rows = panels(subtasks)
+    for subtask, place in zip(subtasks, places, strict=True):
+        for series, (colour, variant) in _looks(table).items():
+            own = table[(table["series"] == series) & (table["subtask"] == subtask)].sort_values("top_k")
+            if "lowest_draw" in own and own["lowest_draw"].notna().all():
+                figure.add_trace(_band(own["top_k"], own["lowest_draw"], own["highest_draw"], colour), **place)
+            figure.add_scatter(
+                x=own["top_k"],
+                y=own["accuracy"],
+                error_y=interval_bars(own),
+                name=series,
+                legendgroup=series,
+                showlegend=subtask == subtasks[0],
+                line={"color": colour, "dash": _DASHES[variant % len(_DASHES)]},
+                marker={"symbol": _SYMBOLS[variant % len(_SYMBOLS)], "size": 8},
+                customdata=own["scale"],
+                hovertemplate="top %{x} × %{customdata}: %{y:.1%}",
+                **place,
+            )
+    figure.update_xaxes(title_text="Top-k", zeroline=False).update_yaxes(range=[-0.04, 1.04], tickformat=".0%")
+    return finish("accuracy", figure.update_yaxes(title_text="Test accuracy", col=1), table, 360 * rows, top=64)
+
+
+def accuracy_groups(table: pd.DataFrame) -> Chart:
+    groups = dict(list(table.groupby("template", sort=False))) if "template" in table else {"": table}
+    figure, places, rows = panels([str(name) for name in groups], across=3)
+    for group, place in zip(groups.values(), places, strict=True):
+        for series, (colour, variant) in _looks(table).items():
+            own = group[group["series"] == series]
+            figure.add_bar(
+                x=own["subtask"].map(plain_html),
+                y=own["accuracy"],
+                error_y=interval_bars(own),
+                name=series,
+                legendgroup=series,
+                showlegend=place == places[0],
+                marker={"color": colour, "pattern_shape": _PATTERNS[variant % len(_PATTERNS)]},
+                hovertemplate="%{y:.1%}",
+                **place,
+            )
+    # Where every accuracy is tiny, as on arithmetic, a full axis would show nothing.
+    top = 1.04 if table["high"].max() > 0.5 else 1.1 * table["high"].max()
+    figure.update_xaxes(type="category").update_yaxes(range=[0, top], tickformat=".0%")
+    figure.update_yaxes(title_text="Test accuracy", col=1)
+    return finish("accuracy", figure, table, 120 + 240 * rows, top=64)
+
+
+def faithfulness_curve(table: pd.DataFrame) -> Chart:
+    """Where faithfulness is undefined, the normalised logit that it is made from is drawn instead."""
+    figure, column = go.Figure(), "faithfulness" if "faithfulness" in table else "normalised_logit"
+    if column == "faithfulness":
+        figure.add_trace(_band(table["heads"], table["low"], table["high"], style.UNSTEERED))
+        figure.add_hline(FAITHFUL, line={"color": style.RULE, "dash": "dot"}, annotation_text="faithful")
+    figure.add_scatter(x=table["heads"], y=table[column], mode="lines+markers", line_color=style.UNSTEERED)
+    figure.update_xaxes(title_text="Heads in the circuit").update_yaxes(
+        title_text=column.replace("_", " ").capitalize()
+    )
+    return finish("faithfulness", figure, table, 320, showlegend=False)
+
+
+def effect_map(table: pd.DataFrame, shape: Shape) -> Chart:
+    effects = table.set_index("name")["effect"][[head.name for head in shape.all_heads()]].to_numpy()
+    reach = float(np.abs(effects).max()) or 1.0
+    grid = effects.reshape(shape.layers, shape.heads)
+    return head_maps(
+        "effects", {"Effect of patching": grid}, colour_axis(style.SIGNED, -reach, reach, "Effect"), "+.3f"
+    )
+
+
+def finding_charts(finding: Finding, shape: Shape) -> list[Chart]:
+    table = finding.table
+    is_curve = "top_k" in table and table.groupby("series")["top_k"].nunique().max() > 1
+    charts = [accuracy_curves(table) if is_curve else accuracy_groups(table)]
+    if "effects" in finding.details:
+        charts += [
+            effect_map(finding.details["effects"], shape),
+            faithfulness_curve(finding.details["faithfulness"]),
+        ]
+    return charts
+
+
+def pass_rates(table: pd.DataFrame) -> Chart:
+    colours = list(style.SIDES.values())[: len(table)]
+    figure = go.Figure(
+        go.Bar(x=table["run"], y=table["pass@1"], error_y=interval_bars(table, "pass@1"), marker_color=colours)
+    )
+    return finish(
+        "humaneval",
+        figure.update_yaxes(title_text="pass@1", tickformat=".0%", rangemode="tozero"),
+        table,
+        260,
+    )

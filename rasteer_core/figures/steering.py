@@ -1,0 +1,100 @@
+"""Figures about plans and what they do."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from rasteer_core.components import Component, Shape
+from rasteer_core.display import plain_html
+from rasteer_core.figures.style import (
+    CONTROL,
+    RULE,
+    SIGNED,
+    STEERED,
+    UNSTEERED,
+    Chart,
+    cells,
+    colour_axis,
+    finish,
+    grid_axis,
+    head_maps,
+    interval_bars,
+)
+from rasteer_core.steering.evaluation import Evaluation
+from rasteer_core.steering.search import MarginMap
+
+
+def accuracy_bars(evaluation: Evaluation, random: pd.DataFrame | None) -> Chart:
+    sides = [("Unsteered", UNSTEERED, evaluation.unsteered.table)]
+    if evaluation.provenance["settings"]["scales"]:
+        sides.append(("Steered", STEERED, evaluation.steered.table))
+    if random is not None:
+        sides.append(("Random components", CONTROL, random))
+    bars = [
+        go.Bar(
+            x=table["subtask"].map(plain_html),
+            y=table["accuracy"],
+            name=side,
+            marker_color=colour,
+            error_y=interval_bars(table),
+            hovertemplate="%{y:.1%}",
+        )
+        for side, colour, table in sides
+    ]
+    split = evaluation.provenance["settings"]["split"]
+    return finish(
+        f"{split}-accuracy",
+        go.Figure(bars),
+        pd.concat([table.assign(series=side) for side, _, table in sides]),
+        280,
+        xaxis={"type": "category"},
+        yaxis={"range": [0, 1.04], "tickformat": ".0%", "title": {"text": f"{split.title()} accuracy"}},
+        showlegend=True,
+    )
+
+
+def margin_cells(found: MarginMap, top_k: int, scale: float) -> Chart:
+    """The margin over top-k × scale. A tick marks where the answer wins, and a ring the sliders."""
+    settings = [(k, each) for each in found.scales for k in found.top_ks]
+    names = np.array([f"{k}:{each}" for k, each in settings])
+    hover = np.array([f"top {k} × {s}: {m:+.2f}" for (k, s), m in zip(settings, found.margins.flat, strict=True)])
+    ticks = np.where(found.margins > 0, "✓", "")
+    figure = go.Figure(cells(found.margins, names, hover, coloraxis="coloraxis", text=ticks, texttemplate="%{text}"))
+    if scale >= found.scales[0]:
+        figure.add_scatter(
+            x=[np.interp(top_k, found.top_ks, range(len(found.top_ks)))],
+            y=[np.interp(scale, found.scales, range(len(found.scales)))],
+            marker={"symbol": "circle-open", "size": 22, "color": STEERED, "line": {"width": 4}},
+            hoverinfo="skip",
+        )
+    across = grid_axis(len(found.top_ks), "Top-k", [str(k) for k in found.top_ks])
+    up = grid_axis(len(found.scales), "Scale", [str(each) for each in found.scales])
+    reach = float(np.abs(found.margins).max()) or 1.0
+    data = pd.DataFrame(settings, columns=["top_k", "scale"]).assign(margin=found.margins.ravel())
+    axis = colour_axis(SIGNED, -reach, reach, "Margin")
+    return finish("margin-map", figure, data, 380, xaxis=across, yaxis=up, coloraxis=axis, showlegend=False)
+
+
+def plan_map(scales: Mapping[str, float], shape: Shape) -> Chart:
+    grid = np.ones((shape.layers, shape.heads))
+    for name, scale in scales.items():
+        layer, kind, number = Component.parse(name)
+        if kind == "head":
+            grid[layer, number] = scale
+    marks = [1 / 3, 0.5, 1, 2, 3]
+    labels = ["≤ ×⅓", "×½", "×1", "×2", "≥ ×3"]
+    axis = colour_axis(SIGNED, -np.log(3), np.log(3), "Scale", tickvals=np.log(marks), ticktext=labels)
+    return head_maps("plan", {"The fitted scales": grid}, axis, ".2f", lambda values: np.log(values.clip(1e-3)))
+
+
+def fit_curve(curve: pd.DataFrame, steps: int) -> Chart:
+    figure = go.Figure()
+    figure.add_scatter(x=curve["step"], y=curve["hinge"], name="Training hinge", line={"color": UNSTEERED})
+    figure.add_scatter(x=curve["step"], y=curve["kl"], name="KL on general text", line={"color": CONTROL})
+    if "dev_accuracy" in curve:
+        checks = curve.dropna()
+        figure.add_scatter(x=checks["step"], y=checks["dev_accuracy"], name="Dev accuracy", line={"color": STEERED})
+    figure.update_xaxes(title_text="Step", range=[0, steps + 1]).update_yaxes(rangemode="tozero", zerolinecolor=RULE)
+    return finish("fit", figure, curve, 280)

@@ -1,0 +1,142 @@
+"""One palette, with one meaning a colour, and the pieces that every figure is built from.
+
+The colours are Okabe and Ito's, which stay apart under colour blindness. Scales start from a transparent
+grey, so the same figure reads on a light and on a dark page.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+from plotly.subplots import make_subplots
+
+from rasteer_core.display import plain_html, token_label
+
+FOR, AGAINST = "#1F83C3", "#D55E00"  # pushes for the expected token; pushes for the rival
+UNSTEERED, STEERED, CONTROL = "#8A8F98", "#009E73", "#E69F00"
+RELIABLE, HALF_RELIABLE = "#8E4FC2", "#CC79A7"
+RULE = "rgba(128,128,128,0.7)"
+_NOTHING = "rgba(128,128,128,0.07)"
+
+SIGNED = [
+    [0, AGAINST],
+    [0.499, "rgba(213,94,0,0.03)"],
+    [0.5, _NOTHING],
+    [0.501, "rgba(31,131,195,0.03)"],
+    [1, FOR],
+]
+RELIABILITY = [[0, "rgba(142,79,194,0.05)"], [1, RELIABLE]]
+SIDES = {"Unsteered": UNSTEERED, "Steered": STEERED}
+PANELS_IN_A_ROW = 4
+
+
+@dataclass(frozen=True)
+class Chart:
+    name: str
+    figure: go.Figure
+    data: pd.DataFrame
+
+
+def token_text(token: str) -> str:
+    return plain_html(token_label(token))
+
+
+def finish(name: str, figure: go.Figure, data: pd.DataFrame, height: int, top: int = 36, **layout: Any) -> Chart:
+    """Add the common look and `layout`, as plain dicts: Plotly's own updates cost more than a forward."""
+    spec = figure.to_dict()
+    whole = spec["layout"] | {
+        "height": height,
+        "margin": {"l": 10, "r": 10, "t": top, "b": 10},
+        "font": {"size": 14},
+        "legend": {"orientation": "h", "x": 0, "y": 1, "yref": "container", "yanchor": "top"},
+        "hovermode": "closest",
+        "dragmode": False,
+        **layout,
+    }
+    for axis in {"xaxis", "yaxis", *(key for key in whole if key.startswith(("xaxis", "yaxis")))}:
+        whole[axis] = whole.get(axis, {}) | {"automargin": True, "tickfont": {"size": 13}}
+    return Chart(name, go.Figure({"data": spec["data"], "layout": whole}, _validate=False), data)
+
+
+def panels(titles: Sequence[str], across: int = PANELS_IN_A_ROW) -> tuple[go.Figure, list[dict[str, int]], int]:
+    """A figure with a titled panel for each name, each panel's place, and the number of rows."""
+    across = min(across, len(titles))
+    rows = -(-len(titles) // across)
+    figure = make_subplots(
+        rows,
+        across,
+        shared_yaxes=True,
+        subplot_titles=[plain_html(title) for title in titles],
+        horizontal_spacing=0.025,
+        vertical_spacing=0.3 / rows,
+    )
+    return figure, [{"row": i // across + 1, "col": i % across + 1} for i in range(len(titles))], rows
+
+
+def cells(values: np.ndarray, names: np.ndarray, hover: np.ndarray, **heatmap: Any) -> list[Any]:
+    """A heatmap, and invisible points over its cells, because a heatmap itself reports no clicks."""
+    rows, columns = np.indices(values.shape)
+    points = go.Scatter(
+        x=columns.ravel(),
+        y=rows.ravel(),
+        mode="markers",
+        marker={"size": 16, "symbol": "square", "color": "rgba(0,0,0,0)"},
+        customdata=names.reshape(-1, 1).tolist(),
+        hovertext=hover.ravel().tolist(),
+        hoverinfo="text",
+        showlegend=False,
+    )
+    return [go.Heatmap(z=values, xgap=1, ygap=1, hoverinfo="skip", **heatmap), points]
+
+
+def grid_axis(
+    size: int, title: str | None = None, labels: Sequence[str] | None = None, most: int = 16
+) -> dict[str, Any]:
+    """An axis that fits a row or column of cells exactly."""
+    ticks = list(range(0, size, 1 if labels else -(-size // most)))
+    return {
+        "range": [-0.5, size - 0.5],
+        "tickvals": ticks,
+        "ticktext": list(labels or map(str, ticks)),
+        "title": {"text": title},
+        "showgrid": False,
+        "zeroline": False,
+    }
+
+
+def colour_axis(scale: list[Any], low: float, high: float, title: str, **bar: Any) -> dict[str, Any]:
+    colorbar = {"title": {"text": title, "side": "right"}, "thickness": 12, "outlinewidth": 0, **bar}
+    return {"colorscale": scale, "cmin": low, "cmax": high, "colorbar": colorbar}
+
+
+def head_maps(
+    name: str, maps: dict[str, np.ndarray], axis: dict[str, Any], form: str, shown: Any = np.asarray
+) -> Chart:
+    """Layer × head heatmaps side by side on one colour scale. `shown` maps values to what is coloured."""
+    figure, places, rows = panels(list(maps))
+    layers, heads = next(iter(maps.values())).shape
+    names = np.array([[f"L{layer}H{head}" for head in range(heads)] for layer in range(layers)])
+    for values, place in zip(maps.values(), places, strict=True):
+        hover = np.array([f"{head}: {value:{form}}" for head, value in zip(names.flat, values.flat, strict=True)])
+        for trace in cells(shown(values), names, hover, coloraxis="coloraxis"):
+            figure.add_trace(trace, **place)
+    figure.update_xaxes(**grid_axis(heads, "Head", most=16 if len(maps) < 2 else 8), tickangle=0)
+    figure.update_yaxes(**grid_axis(layers))
+    figure.update_yaxes(title_text="Layer", col=1)
+    data = pd.concat(
+        [pd.Series(names.ravel(), name="name"), pd.DataFrame({k: v.ravel() for k, v in maps.items()})], axis=1
+    )
+    return finish(name, figure, data, rows * min(500, 170 + 13 * layers), coloraxis=axis)
+
+
+def interval_bars(table: pd.DataFrame, value: str = "accuracy") -> dict[str, Any]:
+    above, below = table["high"] - table[value], table[value] - table["low"]
+    return {"array": above, "arrayminus": below, "thickness": 1.2, "width": 3, "color": RULE}
+
+
+def translucent(colour: str, alpha: float = 0.2) -> str:
+    red, green, blue = bytes.fromhex(colour[1:])
+    return f"rgba({red},{green},{blue},{alpha})"

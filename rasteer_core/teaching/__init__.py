@@ -1,0 +1,1 @@
+"""The lesson, its worksheet and the glossary."""
