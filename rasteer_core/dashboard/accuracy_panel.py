@@ -1,0 +1,73 @@
+"""A plan's accuracy, always beside its random control and its cost."""
+
+import streamlit as st
+
+from rasteer_core.dashboard.visit import Visit
+from rasteer_core.dashboard.widgets import chart, heading, lead, note, table, tip
+from rasteer_core.display import counted
+from rasteer_core.figures.steering import accuracy_bars
+from rasteer_core.progress import if_cached
+from rasteer_core.steering.controls import most_common_answer, perplexity_cost, random_control
+from rasteer_core.steering.evaluation import Evaluation, evaluate
+from rasteer_core.warming import DRAWS, nearest_on_grid
+
+
+def accuracy_panel(visit: Visit) -> None:
+    bench, scales, split = visit.bench, visit.plan.changes, visit.view.split
+    with st.container(horizontal=True, vertical_alignment="center"):
+        heading(f"Accuracy on the {split} split", "accuracy", "split", "95% interval")
+        other, label = ("test", "Report test accuracy") if split == "dev" else ("dev", "Back to dev")
+        st.button(label, on_click=visit.change, kwargs={"split": other})
+    with st.container():
+        found = visit.later(f"Measuring {split} accuracy", scales, lambda: evaluate(bench, scales, split))
+        if split == "test":
+            note("Choose settings on dev. A setting picked for its test accuracy is no longer tested.")
+    with st.container():
+        if found:
+            _result(visit, found, scales, split)
+        elif visit.policy.restricted and split == "dev":
+            _nearest_warmed(visit)
+
+
+def _nearest_warmed(visit: Visit) -> None:
+    view, bench, ranking = visit.view, visit.bench, visit.ranking
+    if ranking is None or view.hand or not view.k:
+        return
+    k, scale = nearest_on_grid(view.k, view.scale)
+    scales = ranking.top(k, scale, view.kind).changes
+    if found := if_cached(lambda: evaluate(bench, scales, "dev")):
+        st.info(f"Below is the nearest setting that was computed ahead, top {k} × {scale}, not the sliders' own.")
+        _result(visit, found, scales, "dev")
+
+
+def _result(visit: Visit, found: Evaluation, scales: dict[str, float], split: str) -> None:
+    bench, random = visit.bench, None
+    lead(found.sentence, minor=True)
+    left, right = st.columns([2, 1], gap="large")
+    with right:
+        if len(bench.task.subtasks) == 1:
+            usual = most_common_answer(bench, found.unsteered)["accuracy"][0]
+            st.metric("Always the most common answer", f"{usual:.1%}")
+        if scales:
+            draws = DRAWS[split]
+            random = visit.later(
+                "Steering random components",
+                [scales, split],
+                lambda: random_control(bench, scales, split, draws),
+            )
+        if random is not None:
+            mean = random["accuracy"].mean()
+            st.metric(
+                f"{counted(len(scales), 'random component')} ({counted(draws, 'draw')})",
+                f"{mean:.1%}",
+                help=tip("random control"),
+            )
+            if mean >= found.steered.mean:
+                note("The plan does no better than random components.")
+            cost = visit.later("Measuring perplexity", scales, lambda: perplexity_cost(bench, scales))
+            for row, column in zip([] if cost is None else cost.itertuples(), st.columns(2), strict=False):
+                column.metric(f"Perplexity, {row.text}", f"{row.change:+.1%}", help=tip("perplexity"))
+    with left:
+        chart(accuracy_bars(found, random), found.provenance)
+    if split == "test":
+        table("test-accuracy", found.steered.table, found.provenance)

@@ -1,0 +1,65 @@
+"""Choosing the prompt: type it, pick an example, or take one that the model gets wrong."""
+
+from collections import defaultdict
+from itertools import chain, zip_longest
+
+import streamlit as st
+
+from rasteer_core.dashboard.visit import Visit
+from rasteer_core.dashboard.widgets import heading, note, tip
+from rasteer_core.display import plain_markdown, token_label
+from rasteer_core.steering.evaluation import mistakes
+from rasteer_core.tasks.task import Example
+
+_FREE_FORM = ("f([g(1", "total = sum(len(str(x", "data = {'a': [1, (2, 3", "print(str(str(str(str(42")
+_EXAMPLES = 8
+_GALLERY = 8
+
+
+def prompt_box(visit: Visit, prompt: str | None) -> None:
+    """The prompt is None while the model is still to find one that it gets wrong."""
+    st.text_area(
+        "Prompt",
+        height=90,
+        help="Press Ctrl+Enter, or click elsewhere, to run it.",
+        **visit.bind("prompt", prompt or ""),
+    )
+    examples = [example.prompt for example in visit.bench.task.split("test")[:_EXAMPLES]]
+
+    def choose() -> None:
+        chosen, st.session_state["example"] = st.session_state["example"], None
+        visit.change(prompt=chosen)
+
+    left, right = st.columns([3, 2])
+    left.selectbox(
+        "Examples",
+        [*examples, *_FREE_FORM],
+        index=None,
+        format_func=_tail,
+        key="example",
+        on_change=choose,
+        placeholder="Choose one",
+    )
+    right.text_input("Expected", placeholder="inferred", help=tip("expected token"), **visit.bind("expect"))
+
+
+def _tail(prompt: str) -> str:
+    line = prompt.rstrip().rsplit("\n", 1)[-1].strip()
+    return line if len(line) <= 36 else f"…{line[-35:]}"
+
+
+def gallery(visit: Visit) -> None:
+    heading("Prompts that this model gets wrong")
+    bench = visit.bench
+    found = visit.later("Finding the model's mistakes", {}, lambda: mistakes(bench))
+    if found is None:
+        return
+    note(f"It gets {len(found):,} test prompts wrong." if found else "It gets every test prompt right.")
+    by_subtask: dict[str, list[tuple[Example, str]]] = defaultdict(list)
+    for example, said in found:
+        by_subtask[example.subtask].append((example, said))
+    chosen = [each for each in chain(*zip_longest(*by_subtask.values())) if each][:_GALLERY]
+    with st.container(horizontal=True):
+        for number, (example, said) in enumerate(chosen):
+            label = plain_markdown(f"{_tail(example.prompt)}  says  {token_label(said)}")
+            st.button(label, key=f"mistake {number}", on_click=visit.change, kwargs={"prompt": example.prompt})

@@ -1,0 +1,63 @@
+"""The settings that turn a scan into a ranking, and the ranked table. None of them runs the model."""
+
+import streamlit as st
+
+from rasteer_core.analysis.definitions import HIGHEST_TAU, LOWEST_TAU
+from rasteer_core.analysis.scores import METRICS, Ranking
+from rasteer_core.dashboard.visit import Visit
+from rasteer_core.dashboard.widgets import clickable_table, csv_button, heading, tip
+from rasteer_core.display import counted
+
+
+def scoring_controls(visit: Visit, ranking: Ranking) -> None:
+    threshold, tau, metric, gate = st.columns([3, 3, 2, 1.5], vertical_alignment="center", gap="medium")
+    threshold.slider(
+        "Accuracy threshold", 0.0, 1.0, step=0.05, help=tip("accuracy threshold"), **visit.bind("threshold")
+    )
+    tau.slider(
+        "Promotion threshold τ",
+        LOWEST_TAU,
+        HIGHEST_TAU,
+        step=0.05,
+        help=tip("promotion threshold τ"),
+        **visit.bind("tau"),
+    )
+    metric.selectbox(
+        "Metric",
+        [name for name in METRICS if name in ranking.metrics],
+        format_func=str.title,
+        help=tip("metric", "recall", "precision", "F1"),
+        **visit.bind("metric", ranking.scoring.metric),
+    )
+    gate.toggle("Gate", help=tip("gate"), **visit.bind("gate"))
+
+
+def ranked_table(visit: Visit, ranking: Ranking, kind: str | None) -> None:
+    heading("The ranking", "generality", "sound", "specialist", "unreliable", "accuracy", "F1")
+    whole = ranking.table.dropna(axis=1, how="all")
+    table = whole if kind is None else whole[whole["kind"] == kind].drop(columns="kind")
+    table = table.assign(rank=range(1, len(table) + 1))
+    columns = {name: st.column_config.NumberColumn(format="%.3f") for name in ranking.metrics} | {
+        f"accuracy {name}": st.column_config.ProgressColumn(
+            name, format="%.2f", min_value=0, max_value=1, color="violet", width="small"
+        )
+        for name in ranking.subtasks
+    }
+    clickable_table(
+        table, "ranking", lambda row: visit.change(component=table["name"].iloc[row]), column_config=columns
+    )
+    csv_button("ranking", whole, ranking.provenance, "ranking")
+
+
+def ranking_sentence(ranking: Ranking) -> str:
+    heads = ranking.of_kind("heads")
+    best, counts = ranking.places[heads[0]], ranking.generality_counts["heads"]
+    metric = str(ranking.scoring.metric)
+    score = f"{'F1' if metric == 'f1' else metric} {ranking.metrics[metric][best].mean():.2f}"
+    if not ranking.has_generality:
+        return f"{counted(counts[1], 'reliable head')} among {len(heads)}; the best is {heads[0].name} ({score})."
+    where = [name for name, reliable in zip(ranking.subtasks, ranking.reliable[best], strict=True) if reliable]
+    return (
+        f"{counted(counts[2:].sum(), 'sound head')} and {counted(counts[1], 'specialist')} among {len(heads)}: "
+        f"the best, {heads[0].name} ({score}), is reliable on {' and '.join(where) or 'no sub-task'}."
+    )

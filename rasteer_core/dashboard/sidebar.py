@@ -1,0 +1,62 @@
+"""The model, the task, the device, and the progress of the scan."""
+
+import streamlit as st
+
+from rasteer_core.analysis.record import scan
+from rasteer_core.backend.catalog import PAPER_MODELS, SMALL_MODELS
+from rasteer_core.backend.engine import DTYPES
+from rasteer_core.dashboard.view import UPLOAD_PREFIX
+from rasteer_core.dashboard.visit import Visit
+from rasteer_core.dashboard.widgets import note, tip, warnings
+from rasteer_core.tasks.registry import BUILT_IN
+
+_LABELS = SMALL_MODELS | {name: f"{label} (paper)" for name, label in PAPER_MODELS.items()}
+
+
+def choices(visit: Visit) -> None:
+    view, warmed = visit.view, visit.policy.warmed
+    st.subheader("RaSTEER Explorer", anchor=False)
+    models = list(dict.fromkeys([*(_LABELS if warmed is None else warmed), view.model]))
+    st.selectbox("Model", models, format_func=lambda name: _LABELS.get(name, name), **visit.bind("model"))
+    if warmed is None:
+
+        def open_typed() -> None:
+            typed, st.session_state["other model"] = st.session_state["other model"].strip(), ""
+            visit.change(model=typed or view.model)
+
+        st.text_input(
+            "Or any hub id or folder",
+            key="other model",
+            on_change=open_typed,
+            placeholder="Qwen/Qwen2.5-0.5B",
+        )
+    tasks = list(dict.fromkeys([*BUILT_IN, view.task]))
+    st.selectbox(
+        "Task",
+        tasks,
+        format_func=lambda name: "your file" if name.startswith(UPLOAD_PREFIX) else name,
+        help=tip("sub-task", "split"),
+        **visit.bind("task"),
+    )
+    st.button("Upload your own task", on_click=st.session_state.update, args=({"uploading": True},), width="stretch")
+    if warmed is None:
+        with st.expander("Advanced"):
+            st.selectbox("Precision", DTYPES, help=tip("dtype"), **visit.bind("dtype"))
+            st.toggle("Prepend BOS", help=tip("BOS"), **visit.bind("bos"))
+
+
+def status(visit: Visit) -> None:
+    bench, engine, record = visit.bench, visit.bench.engine, visit.scan
+    device = engine.model().device_label if engine.loaded else "none yet, as the weights are not loaded"
+    note(f"Device: {device} · {engine.dtype}")
+    if record is None and bench.is_ready:
+        record = visit.later("Scan", {}, lambda: scan(bench))
+    if record is not None:
+        note(f"Scanned: {len(record.names):,} components on {len(record.subtask_of):,} prompts.")
+        for message in record.notes:
+            note(message)
+    if not (engine.weights_available or engine.source.is_local or visit.policy.restricted):
+        st.button("Download the weights", on_click=setattr, args=(engine, "may_download", True))
+    for job in visit.waiter.elsewhere():
+        visit.waiter.watch(job, cancel=True)
+    warnings(list(filter(None, [bench.store.disk.problem])))

@@ -1,0 +1,105 @@
+"""Start the real server and drive it in Chromium. The tests, benchmarks and screenshots share this."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
+
+ROOT = Path(__file__).resolve().parents[1]
+RASTEER = (sys.executable, "-m", "rasteer_core", "--no-browser", "--port")
+_QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    pid: int
+    log: Path
+
+
+def find_chromium() -> str | None:
+    names = [os.environ.get("RASTEER_BROWSER", ""), "chromium", "chromium-browser", "google-chrome"]
+    return next(filter(None, map(shutil.which, names)), None)
+
+
+@contextmanager
+def serving(
+    *flags: str,
+    command: Sequence[str] = RASTEER,
+    environment: Mapping[str, str] | None = None,
+    folder: Path = ROOT,
+) -> Iterator[Server]:
+    """`command` ends in the flag that takes the port."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with tempfile.NamedTemporaryFile(suffix=".log") as log:
+        whole = [*command, str(port), *flags]
+        process = subprocess.Popen(whole, cwd=folder, env={**os.environ, **(environment or {})}, stdout=log, stderr=log)
+        try:
+            server = Server(f"http://127.0.0.1:{port}", process.pid, Path(log.name))
+            _wait_until_up(server, process)
+            yield server
+        finally:
+            process.kill()
+            process.wait()
+
+
+def _wait_until_up(server: Server, process: subprocess.Popen[bytes]) -> None:
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    deadline = time.monotonic() + 180
+    while process.poll() is None and time.monotonic() < deadline:
+        with suppress(OSError), direct.open(f"{server.url}/_stcore/health", timeout=5):
+            return
+        time.sleep(0.2)
+    raise RuntimeError(f"The server did not start:\n{server.log.read_text()}")
+
+
+@contextmanager
+def chromium() -> Iterator[Browser]:
+    if (path := find_chromium()) is None:
+        raise SystemExit("Chromium was not found. Install it, or name a browser in RASTEER_BROWSER.")
+    expect.set_options(timeout=120_000)
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=path, args=_QUIET) as browser,
+    ):
+        yield browser
+
+
+def settle(page: Page) -> None:
+    """Wait until the page has run, and no job or figure is still on its way."""
+    busy = "[data-testid=stProgress], [data-testid=stSkeleton], [data-test-script-state=running]"
+    expect(page.locator(".lead, [data-testid=stAlert]").first).to_be_visible()
+    for _ in range(3):
+        expect(page.locator(busy)).to_have_count(0, timeout=600_000)
+        page.wait_for_timeout(400)
+
+
+def slider(page: Page, label: str) -> Locator:
+    return page.get_by_test_id("stSlider").filter(has=page.get_by_text(label, exact=True))
+
+
+def click_slider(page: Page, label: str, share: float) -> None:
+    """Drag a slider's thumb to a share of its track, and release it."""
+    widget = slider(page, label)
+    widget.scroll_into_view_if_needed()
+    track, thumb = (
+        widget.bounding_box(),
+        widget.get_by_test_id("stSliderThumbValue").locator("..").bounding_box(),
+    )
+    assert track and thumb
+    height, inset = thumb["y"] + thumb["height"] / 2, thumb["width"] / 2
+    page.mouse.move(thumb["x"] + inset, height)
+    page.mouse.down()
+    page.mouse.move(track["x"] + inset + share * (track["width"] - 2 * inset), height, steps=3)
+    page.mouse.up()

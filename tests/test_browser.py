@@ -1,0 +1,159 @@
+"""The real server in a real browser, on GPT-2 Small."""
+
+import json
+import shutil
+import sys
+from urllib.parse import urlencode
+
+import pytest
+from playwright.sync_api import expect
+
+from scripts.browser import click_slider, serving, settle, slider
+
+pytestmark = [pytest.mark.browser, pytest.mark.real]
+STREAMLIT_RUN = (sys.executable, "-m", "streamlit", "run", "app.py", "--server.headless=true", "--server.port")
+
+
+@pytest.fixture(scope="module")
+def server(browser, gpt2_cache):
+    with serving(command=STREAMLIT_RUN, environment={"RASTEER_CACHE": str(gpt2_cache)}) as running:
+        yield running
+        assert "Traceback" not in running.log.read_text()
+
+
+@pytest.fixture
+def visit(browser, server):
+    """Open an address in a browser profile of its own."""
+    pages = []
+
+    def open_page(address):
+        pages.append(page := browser.new_page(viewport={"width": 1366, "height": 1400}))
+        page.set_default_timeout(120_000)
+        page.goto(address if address.startswith("http") else server.url + address)
+        return page
+
+    yield open_page
+    for page in pages:
+        page.close()
+
+
+def answer(page, side="steered"):
+    return page.locator(f".answer.{side} b").first
+
+
+def expect_query(page, **wanted):
+    """The address changes after the page has drawn, so wait for it."""
+    page.wait_for_function(
+        """wanted => { const found = new URLSearchParams(location.search);
+            return found.size == Object.keys(wanted).length && [...found].every(([k, v]) => wanted[k] === v) }""",
+        arg=wanted,
+    )
+
+
+def click_point(page, chart, index):
+    """Click one of the points that lie over a heatmap's cells."""
+    point = page.locator(f"[class*=st-key-chart-{chart}] .scatterlayer .point").nth(index)
+    expect(point).to_be_attached()
+    page.wait_for_timeout(500)
+    point.hover(force=True)
+    page.wait_for_timeout(200)
+    page.mouse.down()
+    page.mouse.up()
+
+
+def test_sliders_mend_the_answer_and_tabs_stay_apart(visit):
+    page, other = visit("/steer?tool=hand"), visit("/steer?tool=hand")
+    expect(page.get_by_label("Prompt", exact=True)).to_have_value("#print the string 527\nprint(str(str(527")
+    expect(answer(page)).to_have_text(")) ×2")
+    click_slider(page, "Top-k", 5 / 60)
+    expect(answer(page)).to_have_text("))) ×3")
+    expect(answer(page, "unsteered")).to_have_text(")) ×2")
+    click_slider(other, "Scale", 1)
+    expect(slider(other, "Scale")).to_contain_text("2.00")
+    expect(page.get_by_text("Steering helped: mean dev accuracy")).to_be_visible()
+    expect(page.get_by_text("5 random components")).to_be_visible()
+    expect(page.get_by_text("Perplexity, prose")).to_be_visible()
+    expect(answer(other)).to_have_text(")) ×2")
+
+    page.get_by_role("link", name="Explain").click()
+    expect(page.get_by_text("Steered (5 components): The model is right")).to_be_visible()
+    expect_query(page, k="5", tool="hand")
+    expect(visit(page.url).get_by_text("Steered (5 components): The model is right")).to_be_visible()
+
+
+def test_a_click_on_the_map_sets_the_sliders(visit):
+    page = visit("/steer")
+    expect(page.get_by_text("The answer wins")).to_be_visible()
+    settle(page)
+    click_point(page, "margin-map", 13 * 2 + 4)
+    expect(answer(page)).to_have_text("))) ×3")
+    expect_query(page, k="5", scale="1.3")
+
+
+def test_a_cell_or_a_name_opens_a_component_and_its_link_reopens_it(visit):
+    page = visit("/components")
+    expect(page.locator(".lead")).to_contain_text("2 sound heads and 12 specialists")
+    click_point(page, "head-accuracy", 9 * 12 + 10)
+    expect(page.get_by_role("dialog")).to_contain_text("Head L9H10")
+    expect_query(page, component="L9H10")
+    expect(visit(page.url).get_by_role("dialog")).to_contain_text("Total effect")
+    page.get_by_role("button", name="Close").click()
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    settle(page)
+    page.get_by_test_id("stDataFrame").hover(position={"x": 150, "y": 88})
+    page.get_by_test_id("stDataFrame").click(delay=100, position={"x": 150, "y": 88})
+    expect(page.get_by_role("dialog")).to_contain_text("Head L10H5")
+    page.get_by_role("button", name="Close").click()
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    settle(page)
+    page.get_by_label("Open a component", exact=True).fill("l0n1")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("dialog")).to_contain_text("not scored")
+    expect(page.get_by_role("dialog")).to_contain_text("The candidates' logits by sub-task")
+
+
+def test_a_plan_makes_the_round_trip(visit, tmp_path):
+    page = visit("/steer?k=2&hand=L3H3x0.5&tool=save")
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Save the plan").click()
+    shutil.copy(download.value.path(), tmp_path / "plan.json")
+    assert json.loads((tmp_path / "plan.json").read_text())["scales"] == {"L9H10": 1.5, "L10H5": 1.5, "L3H3": 0.5}
+    steered = page.locator(".answer.steered").text_content()
+    page.close()
+    fresh = visit("/steer?tool=save")
+    (tmp_path / "other.json").write_text('{"format": 1, "model": "other", "scales": {}}')
+    fresh.locator("input[type=file]").set_input_files(tmp_path / "other.json")
+    expect(fresh.get_by_text("The plan is for other")).to_be_visible()
+    fresh.locator("input[type=file]").set_input_files(tmp_path / "plan.json")
+    expect(fresh.locator(".answer.steered")).to_have_text(steered)
+
+
+def test_bad_links_and_markup_stay_harmless(visit, tmp_path):
+    text = "<b id=made>x</b> **y** [z](#made) :smile: f(1"
+    page = visit(
+        "/?" + urlencode({"prompt": text, "k": "<b id=made>[z](#made)", "model": str(tmp_path), "hand": "L99H0x2"})
+    )
+    for words in ("was ignored", "is not a whole model", "L99H0 does not exist"):
+        expect(page.get_by_test_id("stAlert").filter(has_text=words)).to_be_visible()
+    expect(page.locator(".tokens")).to_contain_text("<b␣id=made>x</b>␣**y**")
+    assert page.locator("#made, a[href='#made']").count() == 0
+    expect_query(page, prompt=text)
+
+
+def test_an_uploaded_task_is_previewed_mended_and_scanned(visit, tmp_path):
+    nouns = ["key", "dog", "car", "book", "tree", "door"]
+    rows = [
+        f"The {noun}{s};{verb};<i>{kind}</i>"
+        for noun in nouns
+        for s, verb, kind in (("", "is", "one"), ("s", "are", "many"))
+    ]
+    (tmp_path / "mine.csv").write_text("\r\n".join(["Prompt;Answer;Subtask", *rows]), encoding="utf-16")
+    page = visit("/components")
+    page.get_by_role("button", name="Upload your own task").click()
+    page.locator("input[type=file]").set_input_files(tmp_path / "mine.csv")
+    page.get_by_text("Put a space before").click()
+    expect(page.get_by_role("dialog")).to_contain_text("A leading space was added")
+    page.get_by_role("button", name="Use this task").click()
+    expect(page.locator(".annotation-text").filter(has_text="<i>many</i>")).to_be_visible()
+    page.wait_for_function("location.search.includes('task=upload-')")
+    expect(visit(page.url.replace("/components", "/steer")).locator(".lead").first).to_contain_text("the model says")

@@ -1,0 +1,203 @@
+"""Every page and panel draws, on tiny models, in an ordinary server and in a classroom."""
+
+import time
+from pathlib import Path
+
+import pytest
+from streamlit.testing.v1 import AppTest
+
+from rasteer_core import Study
+from rasteer_core.dashboard import jobs, policy, waiting
+from rasteer_core.dashboard.opening import keep_upload
+from rasteer_core.dashboard.view import SHOWS, TOOLS
+from rasteer_core.steering import search
+from rasteer_core.store.results import open_store
+from rasteer_core.study import workbench_of
+from rasteer_core.tasks import registry
+from rasteer_core.tasks.task import Example, Task
+from rasteer_core.teaching.lesson import LESSON
+from rasteer_core.teaching.worksheet import answer_key, whole_lesson, worksheet
+from rasteer_core.warming import warm
+from tests.tiny import small_task, write_model
+
+PAGES = Path(__file__).parents[1] / "pages"
+
+
+def script(path):
+    import runpy
+
+    from rasteer_core.dashboard.frame import run_page
+
+    run_page(lambda: runpy.run_path(path), needs_model=True)
+
+
+@pytest.fixture(autouse=True)
+def small_server(monkeypatch):
+    task = Task("parentheses", small_task(4).examples, long_answers="refuse")
+    monkeypatch.setattr(
+        registry, "_built_in", lambda name, seed: task if name == "parentheses" else registry.BUILT_IN[name](seed)
+    )
+    monkeypatch.setattr(jobs, "_SETTLE_SECONDS", 0)
+    monkeypatch.setattr(search, "QUICK", search.Effort((0, 2), (1.5,), 2, 2, 1, 1))
+    monkeypatch.setattr(waiting.runtime, "exists", lambda: False)
+    monkeypatch.setenv("RASTEER_MODE", "unrestricted")
+    policy.server_policy.cache_clear()
+    waiting._board.cache_clear()
+
+
+def settled(app):
+    for _ in range(600):
+        if not app.run().get("progress"):
+            assert not app.exception
+            return app
+        time.sleep(0.05)
+    pytest.fail("the page never finished")
+
+
+@pytest.fixture
+def show(tiny):
+    def open_page(page, **query):
+        app = AppTest.from_function(script, args=(str(PAGES / f"{page}.py"),), default_timeout=60)
+        app.query_params.update({"model": str(tiny()), **{name: str(value) for name, value in query.items()}})
+        return settled(app)
+
+    return open_page
+
+
+def text_of(elements):
+    return " ".join(element.value for element in elements).replace("\\", "").replace("\u2060", "")
+
+
+def click(app, label):
+    next(button for button in app.button if button.label.startswith(label)).click()
+    return settled(app)
+
+
+@pytest.mark.parametrize("task", ["parentheses", "varied"])
+def test_every_view_draws(show, task):
+    if task == "varied":
+        examples = [Example(f"{n} + 1 =", f" {n + 1}", "all", ("train", "dev", "test")[n % 3]) for n in range(18)]
+        task = keep_upload(Task("mine.csv", tuple(examples)))
+    views = [
+        ("explain", {}),
+        ("explain", {"k": 3, "group": "mlps", "prompt": "no brackets", "component": "L1H1"}),
+        ("explain", {"k": 3, "group": "rest", "component": "L1N1"}),
+        *(("components", {"show": name}) for name in SHOWS),
+        *(("steer", {"tool": name, "k": 2, "hand": "L0N1x0", "split": "test"}) for name in TOOLS),
+    ]
+    for page, query in views:
+        app = show(page, task=task, **query)
+        assert not app.error, (page, query, text_of(app.error))
+        assert app.get("plotly_chart"), (page, query)
+
+
+def test_an_experiment_gives_an_estimate_then_a_figure(show):
+    app = show("experiments", experiment="controls")
+    assert "It should take about" in text_of(app.caption)
+    assert not app.get("plotly_chart")
+    assert click(app, "Run").get("plotly_chart")
+    assert "never does" in text_of(show("experiments", experiment="humaneval").caption)
+
+
+def test_the_best_setting_and_a_fitted_plan_become_the_plan(show, tiny, monkeypatch):
+    monkeypatch.setattr("rasteer_core.dashboard.steer_controls.best_setting", lambda *_: (7, 1.2))
+    app = click(show("steer", tool="fit"), "Set the best")
+    assert [slider.value for slider in app.slider[:2]] == [7, 1.2]
+    click(click(app, "Fit a plan"), "Use this plan")
+    assert app.session_state["visit"].plan.scales == Study(tiny()).fit().scales
+
+
+def test_the_lesson_asks_before_it_tells(show, tiny):
+    for number in range(1, len(LESSON) + 1):
+        app = show("learn", step=number)
+        assert not app.get("plotly_chart")
+        app.radio[0].set_value(LESSON[list(LESSON)[number - 1]](app.session_state["visit"].bench).options[0]).run()
+        assert click(app, "Reveal").get("plotly_chart")
+    steps = whole_lesson(workbench_of(Study(tiny())))
+    assert all(step.answer in step.options for step in steps.values())
+    result = steps["Steering"].result
+    assert result in answer_key("model", steps)
+    assert result not in worksheet("model", steps)
+
+
+@pytest.mark.parametrize("fault", ["no single token", "not a whole model"])
+def test_a_model_that_fails_leaves_the_old_one_and_its_plan(show, tiny, tmp_path, fault):
+    folder = write_model(tmp_path / "model", "gpt2", closers=2) if fault == "no single token" else tmp_path
+    app = show("steer", hand="L0H0x2")
+    app.text_input(key="other model").set_value(str(folder))
+    assert fault in text_of(settled(app).warning)
+    visit = app.session_state["visit"]
+    assert (visit.bench.name, visit.plan.scales) == (str(tiny()), {"L0H0": 2})
+
+
+def test_a_slider_costs_one_forward_and_a_view_seen_before_none(show, tiny, monkeypatch):
+    warm(workbench_of(study := Study(tiny())))
+    monkeypatch.setenv("RASTEER_MODE", "classroom")
+    model, app = workbench_of(study).model, show("steer")
+    for k, forwards in ((7, 1), (8, 1), (7, 0)):
+        before = model.forwards
+        app.slider(key="view k").set_value(k)
+        assert "nearest setting" in text_of(settled(app).info)
+        assert model.forwards - before == forwards
+
+
+def test_a_classroom_holds_its_limits(show, tiny, monkeypatch):
+    warm(workbench_of(Study(tiny())))
+    stored = set(open_store().disk.keys(""))
+    monkeypatch.setenv("RASTEER_MODE", "classroom")
+    app = show("steer", model=tiny("llama"), tool="save", dtype="bfloat16", k=9, prompt="g(2")
+    assert "offers only" in text_of(app.warning)
+    assert app.session_state["visit"].bench.engine.dtype == "float32"
+    assert [box.label for box in app.text_input] == ["Expected"]
+    assert click(app, "Compute: Measuring dev accuracy").get("plotly_chart")
+    for page in ("explain", "steer"):
+        refused = show(page, prompt="x" * 301)
+        assert "takes 300" in text_of(refused.error)
+        assert refused.text_area[0].value == "x" * 301
+    assert "too heavy" in text_of(show("steer", tool="fit").info)
+    assert "too heavy" in text_of(show("experiments", experiment="random-network").info)
+    assert set(open_store().disk.keys("")) == stored
+
+
+def test_a_view_that_needs_missing_weights_says_so(show, rasteer, tmp_path):
+    folder = write_model(tmp_path / "model", "gpt2", seed=3)
+    rasteer("warm", folder)
+    rasteer("cache", "export", folder, tmp_path / "results.zip")
+    rasteer("cache", "import", tmp_path / "results.zip")
+    folder.rename(tmp_path / "elsewhere")
+    for page in ("components", "explain", "steer"):
+        app = show(page, model=folder, k=5)
+        assert app.get("plotly_chart")
+        assert not app.info
+    assert "needs the weights" in text_of(show("explain", model=folder, prompt="new(1").info)
+
+
+def test_switching_models_frees_the_old_one_unless_another_tab_has_it(show, tiny, tmp_path):
+    folder = write_model(tmp_path / "model", "gpt2", seed=4)
+    tabs = [show("steer", model=folder) for _ in range(2)]
+    engine = tabs[0].session_state["visit"].bench.engine
+    for tab, still_loaded in zip(tabs, (True, False), strict=True):
+        tab.text_input(key="other model").set_value(str(tiny()))
+        assert settled(tab).session_state["visit"].bench.name == str(tiny())
+        assert engine.loaded == still_loaded
+
+
+def test_export_waits_for_its_button_and_writes_the_folder(show, tmp_path):
+    app, folder = show("steer", tool="save", k=2), tmp_path / "new" / "steered"
+    next(box for box in app.text_input if box.label.startswith("Export")).set_value(str(folder))
+    assert not settled(app).error
+    assert not folder.parent.exists()
+    assert "Wrote" in text_of(click(app, "Export").caption)
+    assert (folder / "model.safetensors").is_file()
+
+
+def test_components_are_added_scaled_and_removed_by_hand(show):
+    app = show("steer", tool="hand", component="L0H1", hand="L9H0x2")
+    visit = app.session_state["visit"]
+    assert (visit.view.component, visit.view.hand) == ("L0H1", {})
+    app.slider(key="scale of L0H1").set_value(2.5)
+    click(app, "Set this scale").text_input(key="Add a component").set_value("l1n3")
+    settled(app).slider(key="hand L1N3").set_value(0.0)
+    assert settled(app).session_state["visit"].plan.scales == {"L0H1": 2.5, "L1N3": 0}
+    app.button(key="remove L0H1").click()
+    assert settled(app).session_state["visit"].plan.scales == {"L1N3": 0}
