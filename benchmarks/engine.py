@@ -1,0 +1,116 @@
+"""The scan, evaluation and fit on GPT-2 Small, beside their baselines, with a check that they agree."""
+
+import argparse
+
+import numpy as np
+import torch
+from transformer_lens.model_bridge import TransformerBridge
+from transformers import AutoModelForCausalLM
+
+from benchmarks import baselines
+from benchmarks.measuring import empty_cache, header, measure, require, row
+from rasteer_core import Scoring, Study
+from rasteer_core.backend.model import Model
+from rasteer_core.backend.queue import QUEUE
+from rasteer_core.display import size_label
+from rasteer_core.encoding import EncodedTask
+from rasteer_core.steering.evaluation import outcomes
+from rasteer_core.study import workbench_of
+
+SAMPLE = 40
+REPEATS = 3
+
+
+def compare(name: str, ours: float, baseline: float, target: str) -> None:
+    row(name, f"{ours:.1f} s", f"{baseline:.1f} s", f"{baseline / ours:.1f}× faster", target)
+
+
+def run(with_fit: bool) -> None:
+    study = Study()
+    bench = workbench_of(study)
+    model, task = bench.model, bench.encoded
+    # Everything runs on the queue's thread, so that neither side is slowed by the other's thread pool.
+    QUEUE.run(lambda: side_by_side(study, model, task, with_fit))
+
+
+def side_by_side(study: Study, model: Model, task: EncodedTask, with_fit: bool) -> None:
+    bench = workbench_of(study)
+    scanned = measure(study.scan)
+    record = scanned.value
+
+    items = sorted(task.split("train"), key=lambda item: item.prompt)
+    prompts, answers = [item.prompt for item in items], model.tensor([item.subtask for item in items])
+    candidates = model.tensor(task.candidates)
+    plain = AutoModelForCausalLM.from_pretrained(bench.name).to(model.device).eval()
+    dense = measure(lambda: baselines.dense_scan(plain, prompts, candidates, answers))
+    require(sorted(dense.value) == sorted(record.names), "the scans kept different neurons")
+    right, promoted = (torch.stack([dense.value[name][i] for name in record.names], 1).cpu().numpy() for i in (0, 1))
+    differing = int((right != record.gated).sum() + (promoted != (record.promotion >= baselines.TAU)).sum())
+    # A logit within rounding of a threshold may fall on either side of it.
+    require(differing <= 1e-5 * promoted.size, f"the scans differ in {differing} decisions")
+
+    bridge = TransformerBridge.boot_transformers(bench.name, device=model.device)
+    sample, matrix = slice(None, None, len(prompts) // SAMPLE), baselines.lens_matrix(plain).detach()
+    runs = measure(lambda: baselines.cached_runs(bridge, matrix, prompts[sample], candidates, answers[sample]))
+    heads = runs.value.cpu().numpy()
+    require(int((heads != record.gated[sample, : heads.shape[1]]).sum()) <= 1, "run_with_cache gives other scores")
+
+    header("GPT-2 Small, float32", "Ours", "Baseline", "Result", "Target")
+    whole = runs.seconds * len(prompts) / len(heads)
+    compare(
+        f"Cold scan against `run_with_cache` (heads only, timed on {len(heads)} prompts)",
+        scanned.seconds,
+        whole,
+        "15×",
+    )
+    compare("Cold scan against batched forwards and a dense lens", scanned.seconds, dense.seconds, "4×, then 5×")
+
+    tests, times = task.split("test"), []
+    for k in range(5, 5 + REPEATS):
+        scales = record.rank().top(k, 1.5).changes
+        ours = measure(lambda scales=scales: outcomes(bench, scales, "test"))  # type: ignore[misc]
+        hooked = measure(lambda scales=scales: baselines.hooked_greedy(plain, [i.prompt for i in tests], scales))  # type: ignore[misc]
+        correct = hooked.value.cpu().numpy() == [item.answer[0] for item in tests]
+        require(bool((correct == ours.value.correct).all()), "the evaluations disagree")
+        times.append((ours.seconds, hooked.seconds))
+    fast, slow = np.median(times, 0)
+    compare(f"One plan on the 600 test prompts (median of {REPEATS})", fast, slow, "4×")
+
+    before = model.forwards
+    study.scan().rank(Scoring("recall", 0.8, 0.7))
+    study.evaluate()
+    unsteered = model.forwards
+    study.scan().rank(Scoring("precision", 0.6, 0.9, gate=False))
+    study.evaluate(record.rank().top(5, 1.5))
+    require(unsteered > before, "the forward counter does not count")
+    row(
+        "A new threshold and metric, and a view seen before",
+        f"{model.forwards - unsteered} forwards",
+        "",
+        "",
+        "none",
+    )
+    sizes = (
+        size_label(scanned.peak_bytes),
+        size_label(scanned.start_bytes),
+        f"{size_label(scanned.extra_bytes)} more",
+    )
+    row("Peak memory of a scan, against the loaded model's process", *sizes, "at most 1 GB more")
+    if with_fit:
+        fitted = measure(study.fit)
+        ratio = f"{fitted.seconds / dense.seconds:.1f}× the time"
+        row(
+            "Fitting a plan, against the dense scan",
+            f"{fitted.seconds:.0f} s",
+            f"{dense.seconds:.0f} s",
+            ratio,
+            "at most 2×",
+        )
+    print(f"\nScans differ in {differing} of {right.size + promoted.size:,} decisions, on {model.device_label}.")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--no-fit", action="store_true")
+    with empty_cache():
+        run(not parser.parse_args().no_fit)
