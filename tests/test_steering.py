@@ -3,6 +3,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,8 +11,11 @@ import torch
 
 from rasteer_core import Plan, RasteerError, Study
 from rasteer_core.analysis.prediction import predict
+from rasteer_core.backend.edits import Scales
 from rasteer_core.backend.inference import each_next_logits, mean_loss, next_logits
+from rasteer_core.backend.packing import pack_tree, pad_rows
 from rasteer_core.backend.queue import QUEUE
+from rasteer_core.backend.streams import Streams
 from rasteer_core.steering import generation
 from rasteer_core.steering.controls import random_scales
 from rasteer_core.steering.evaluation import Evaluation, Outcomes, outcomes
@@ -74,6 +78,42 @@ def test_evaluation_equals_naive(pair):
         assert run.correct.tolist() == [
             said == e.answer for said, e in zip(run.said, small_task().split("test"), strict=True)
         ]
+
+
+def layers_run(model, work):
+    """What `work` gives, and the layers whose heads it computed."""
+    seen = set()
+
+    def noting(self, layer, z):
+        seen.add(layer)
+        return heads(self, layer, z)
+
+    with pytest.MonkeyPatch.context() as patch:
+        heads = Scales.heads
+        patch.setattr(Scales, "heads", noting)
+        return model.call(work), seen
+
+
+def test_a_rerun_starts_at_the_plans_first_layer_and_changes_no_bit(pair):
+    model, batch = workbench_of(pair[0]).model, pad_rows([tuple(pair[1].encode(text)) for text in (PROMPT, "g(7")])
+    model.streams.clear()
+    plans = [({"L1H0": 2}, 0), ({"L2N3": 0}, 1), ({"L2H1": 3}, 2), ({"L1N3": 5, "L2H1": 3}, 1), (SCALES, 0), ({}, 2)]
+    for scales, start in plans:
+        edit = Scales.of(model, [scales])
+        logits, layers = layers_run(model, partial(model.rerun, batch, edit))
+        whole, every = layers_run(model, partial(model.forward, batch, edit))
+        assert (layers, every) == (set(range(start, 3)), {0, 1, 2})
+        assert torch.equal(logits, whole.logits)
+
+
+def test_kept_streams_stay_within_their_limit_and_belong_to_one_batch(bench, monkeypatch):
+    model, unsteered = bench.model, Scales()
+    # The same tokens, as one sequence and as two that share a first token.
+    chain, fork = pack_tree([(1, 2, 3)], 9), pack_tree([(1, 2), (1, 3)], 9)
+    monkeypatch.setattr(model, "streams", Streams(3, limit_bytes=2 * 3 * 32 * 4))
+    for batch, start in ((chain, 0), (chain, 2), (fork, 0), (chain, 0)):
+        assert layers_run(model, partial(model.rerun, batch, unsteered))[1] == set(range(start, 3))
+        assert model.streams.size == 2 * 3 * 32 * 4
 
 
 def test_a_long_answer_is_right_only_if_every_token_is(tiny):

@@ -77,6 +77,6 @@ def _patched(
 
     def rows(indices: range) -> np.ndarray:
         chosen = model.tensor(np.stack([mask(index) for index in indices], 1), torch.bool)
-        return to_host(reduce(model.forward(pad_rows([pair.clean] * len(indices)), Swap(recorded, chosen)).logits))
+        return to_host(reduce(model.rerun(pad_rows([pair.clean] * len(indices)), Swap(recorded, chosen))))
 
     return np.concatenate(list(model.in_chunks(range(count), len(pair.clean), rows)))

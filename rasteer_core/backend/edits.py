@@ -1,5 +1,6 @@
 """The ways a forward can be changed: scaling, adding constants, and swapping in recorded values."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -36,6 +37,10 @@ class Scales(Edit):
             for wanted in ("head", "neuron")
         )
         return cls(heads, neurons)
+
+    @property
+    def first_layer(self) -> float:
+        return min([*self.of_heads, *self.of_neurons], default=math.inf)
 
     def heads(self, layer: int, z: Tensor) -> Tensor:
         if layer not in self.of_heads:
@@ -75,6 +80,10 @@ class Swap(Edit):
 
     recorded: list[Float[Tensor, "#row slot head d_head"]]
     chosen: Bool[Tensor, "layer #row #slot head"]  # noqa: F821
+
+    @property
+    def first_layer(self) -> float:
+        return int(self.chosen.flatten(1).any(1).int().argmax())
 
     def heads(self, layer: int, z: Tensor) -> Tensor:
         return torch.where(self.chosen[layer].to(z.device)[..., None], self.recorded[layer], z)

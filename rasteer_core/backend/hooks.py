@@ -16,6 +16,11 @@ Tap = Callable[[Tensor], Tensor | None]
 class Edit:
     """A change to heads' and neurons' outputs during one forward. This one changes nothing."""
 
+    @property
+    def first_layer(self) -> float:
+        """No layer below this one is read or changed."""
+        return 0
+
     def heads(self, layer: int, z: Float[Tensor, "row slot head d_head"]) -> Tensor:
         return z
 

@@ -43,7 +43,7 @@ def greedy_tokens(
     """Each sequence's next token over the whole vocabulary, and over the candidates alone."""
 
     def choose(batch: Batch, _: list[int]) -> np.ndarray:
-        logits, allowed = model.forward(batch, edit).logits, model.tensor(candidates)
+        logits, allowed = model.rerun(batch, edit), model.tensor(candidates)
         return to_host(torch.stack([logits.argmax(-1), allowed[logits[:, allowed].argmax(-1)]]))
 
     chosen = np.zeros((2, len(sequences)), dtype=np.int64)
@@ -76,7 +76,7 @@ def mean_loss(model: Model, windows: Sequence[Tokens], scales: ScaleMap) -> floa
 
     def summed(chunk: Sequence[Tokens]) -> float:
         batch = pad_rows([window[:-1] for window in chunk], read_all=True)
-        logits = model.forward(batch, Scales.of(model, [scales])).logits
+        logits = model.rerun(batch, Scales.of(model, [scales]))
         targets = model.tensor([token for window in chunk for token in window[1:]])
         return float(torch.nn.functional.cross_entropy(logits, targets, reduction="sum"))
 

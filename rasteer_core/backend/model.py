@@ -17,6 +17,7 @@ from rasteer_core.backend.hooks import Edit, FinishedError, Tap, Taping, Trace
 from rasteer_core.backend.packing import Batch
 from rasteer_core.backend.placement import free_memory
 from rasteer_core.backend.queue import QUEUE
+from rasteer_core.backend.streams import Streams
 from rasteer_core.backend.tokenizer import Tokenizer
 from rasteer_core.errors import OutOfMemoryError
 
@@ -26,6 +27,7 @@ R = TypeVar("R")
 _CPU_PIECE_FLOPS = 3.4e10
 _SMALLEST_CHUNK = 4
 _REGROW_SECONDS = 120
+_CPU_STREAM_BYTES = 400_000_000
 _OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|not enough memory", re.IGNORECASE)
 
 
@@ -50,6 +52,8 @@ class Model:
         self.final_norm: Any = bridge.ln_final.original_component
         self.device, self.dtype = self.unembedding.device, self.unembedding.dtype
         self.chunk_tokens = min(self._affordable_tokens(), tokenizer.context_length)
+        spare = free_memory(str(self.device)) // 16
+        self.streams = Streams(self.shape.layers, min(spare, _CPU_STREAM_BYTES) if self.device.type == "cpu" else spare)
         self.forwards = 0
         self._shrunk: tuple[float, int] | None = None  # when memory last ran out, and the chunk before that
 
@@ -102,6 +106,19 @@ class Model:
             trace.logits = output[0].to(self.device, torch.float32)
         return trace
 
+    def rerun(self, batch: Batch, edit: Edit) -> Float[Tensor, "read vocabulary"]:
+        """The logits of a batch that is run under many edits. Layers below the edit are run only once."""
+        start, taps = self.streams.resume(batch, edit.first_layer)
+        # The bridge's own start_at_layer still runs the earlier blocks, and throws their work away.
+        skipped = [vars(self._bridge.blocks[layer]) for layer in range(start)]
+        try:
+            for block in skipped:
+                block["forward"] = lambda stream, *_, **__: stream
+            return self.forward(batch, edit, taps=taps).logits
+        finally:
+            for block in skipped:
+                block.pop("forward", None)
+
     def attend(self, batch: Batch, layer: int) -> tuple[Float[Tensor, "head d_head"], Float[Tensor, "head key"]]:
         """One layer's z at the first row's last slot, and where that slot looks."""
         patterns: list[Tensor] = []
@@ -145,6 +162,7 @@ class Model:
             except (RuntimeError, MemoryError) as error:
                 if isinstance(error, RuntimeError) and not _OUT_OF_MEMORY.search(str(error)):
                     raise
+            self.streams.clear()
             torch.cuda.empty_cache()
             if self.chunk_tokens <= _SMALLEST_CHUNK:
                 self.chunk_tokens = usual

@@ -4,6 +4,7 @@ In a tree, a token that several prompts share is computed once. Each token has t
 its own prompt and attends to its ancestors alone, so the results are those of separate forwards.
 """
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -20,6 +21,12 @@ class Batch:
     visible: Bool[np.ndarray, "#row slot key"]
     # The slots whose outputs are wanted, counted through all rows.
     reads: Int[np.ndarray, " read"]
+
+    @property
+    def fingerprint(self) -> bytes:
+        """Equal for batches whose residual streams are equal, whatever is read from them."""
+        arrays = (np.array(self.tokens.shape), self.tokens, self.positions, self.visible)
+        return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).digest()
 
 
 def tree_order(sequences: Sequence[Tokens]) -> list[int]:
