@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from rasteer_core.errors import RasteerError
+from rasteer_core.saving import user_path
 
 # UTF-32 comes first, because its little-endian mark starts with UTF-16's.
 _MARKS = (
@@ -21,10 +22,10 @@ _BINARY = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 
 def read_file(path: str | Path, limit: int) -> bytes:
     """The bytes of a file or a pipe, if there are no more than `limit`."""
-    if os.path.isdir(path):
+    if os.path.isdir(user_path(path)):
         raise RasteerError(f"{path} is a folder. Give the path of a file.")
     try:
-        with open(path, "rb") as file:
+        with open(user_path(path), "rb") as file:
             require_size(os.fstat(file.fileno()).st_size, limit, str(path))
             data = file.read(limit + 1)  # A pipe has no size to ask for.
     except FileNotFoundError:

@@ -17,17 +17,14 @@ from rasteer_core.figures.findings import finding_charts
 from rasteer_core.figures.ranking import head_accuracy
 from rasteer_core.figures.style import Chart
 from rasteer_core.progress import steps
-from rasteer_core.saving import check_writable, write_file
+from rasteer_core.saving import check_writable, make_folder, write_file
 from rasteer_core.steering.evaluation import outcomes
 
 REPORTED = [name for name, experiment in EXPERIMENTS.items() if experiment.in_report]
 
 
-def write_report(trial: Trial, folder: Path) -> Path:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise RasteerError(f"Cannot make the folder {folder}: {error.strerror}. Choose another.") from error
+def write_report(trial: Trial, out: str | Path) -> Path:
+    folder = make_folder(out)
     check_writable(target := folder / "report.html")
     bench, ranking = trial.bench, trial.ranking()
     findings: dict[str, Finding] = {}

@@ -9,12 +9,17 @@ from pathlib import Path
 from rasteer_core.errors import RasteerError
 
 
+def user_path(path: str | Path) -> Path:
+    """With `~` expanded. Path.expanduser would raise on a name such as `~draft.json`."""
+    return Path(os.path.expanduser(path))
+
+
 def check_writable(path: str | Path) -> None:
     """Fail before a long computation, not after it."""
-    target = Path(path).expanduser()
-    if target.is_dir():
+    target = user_path(path)
+    if os.path.isdir(target):
         raise RasteerError(f"{path} is a folder. Give the name of a file.")
-    if not target.parent.is_dir() or not os.access(target.parent, os.W_OK):
+    if not os.path.isdir(target.parent) or not os.access(target.parent, os.W_OK):
         raise RasteerError(f"Cannot write {path}: its folder is missing or read-only. Choose another place.")
 
 
@@ -22,10 +27,12 @@ def check_writable(path: str | Path) -> None:
 def replacing(path: str | Path) -> Iterator[Path]:
     """Yield a temporary path that becomes `path` only if the block succeeds."""
     check_writable(path)
-    target = Path(path).expanduser()
+    target = user_path(path)
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         yield partial
+        with partial.open("r+b") as written:
+            os.fsync(written.fileno())
         partial.replace(target)
     except OSError as error:
         raise RasteerError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
@@ -37,3 +44,11 @@ def replacing(path: str | Path) -> Iterator[Path]:
 def write_file(path: str | Path, data: bytes) -> None:
     with replacing(path) as partial:
         partial.write_bytes(data)
+
+
+def make_folder(path: str | Path) -> Path:
+    try:
+        (folder := user_path(path)).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise RasteerError(f"Cannot make the folder {path}: {error.strerror}. Choose another.") from error
+    return folder

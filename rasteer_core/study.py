@@ -149,7 +149,7 @@ class Study:
         """Run the paper's experiments and the controls, and write one HTML page and the CSVs."""
         from rasteer_core.report import write_report
 
-        return write_report(self._trial(quick, scoring), Path(out).expanduser())
+        return write_report(self._trial(quick, scoring), out)
 
     def export(self, plan: Plan, out: str | Path) -> Path:
         """Write the model with the plan baked in, as a standard Hugging Face folder."""

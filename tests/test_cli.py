@@ -63,6 +63,17 @@ def test_a_plans_journey(rasteer, tiny, task_file, tmp_path):
     assert fitted["scales"] == Plan.load(plan).scales != {}
 
 
+def test_a_tilde_means_home_in_every_path(rasteer, tiny, task_file, monkeypatch):
+    monkeypatch.setenv("HOME", str(home := task_file.parent))
+    model = [tiny(), f"--task=~/{task_file.name}"]
+    rasteer("steer", *model, "--top-k=1", "--scale=2", "--no-controls", "--save=~/plan.json")
+    (home / "prompt.txt").write_text("f(1")
+    assert rasteer("explain", *model, "--plan=~/plan.json", "--prompt-file=~/prompt.txt")["expected"] == ")"
+    assert rasteer("export", tiny(), "--plan=~/plan.json", "--out=~/baked")["path"] == str(home / "baked")
+    exported = rasteer("cache", "export", tiny(), "~/results.zip")["entries"]
+    assert rasteer("cache", "import", "~/results.zip")["entries"] == exported
+
+
 def test_every_command_also_prints_for_a_person(tiny, task_file, capsys):
     model = [str(tiny()), "--task", str(task_file)]
     for arguments, words in (
@@ -111,6 +122,10 @@ def test_warm_export_clear_and_import(rasteer, tiny, task_file, tmp_path):
         ("experiment nothing MODEL", "must be one of"),
         ("sweep MODEL --ranking circuit --kind both", "heads alone"),
         ("humaneval", "either MODEL"),
+        ("scan MODEL --task ~no-such-user.csv", "neither a task nor a file"),
+        (f"scan MODEL --task {'x' * 300}", "neither a task nor a file"),
+        ("steer MODEL --top-k 1 --scale 2 --save ~no-such-user/plan.json", "Cannot write"),
+        (f"steer MODEL --top-k 1 --scale 2 --save {'x' * 300}/plan.json", "Cannot write"),
     ],
 )
 def test_bad_input_is_refused_by_cause(rasteer, tiny, arguments, words):

@@ -11,7 +11,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "rasteer_core"
 LAYERS = [
-    *("errors", "display", "decoding", "saving", "documents", "components", "plan", "progress", "store", "tasks"),
+    *("errors", "display", "saving", "decoding", "documents", "components", "plan", "progress", "store", "tasks"),
     *("backend", "encoding", "workbench", "analysis", "steering", "humaneval", "experiments", "figures", "report"),
     *("teaching", "warming", "study", "dashboard", "cli", "__init__", "__main__"),
 ]

@@ -1,10 +1,7 @@
 """HumanEval problems and completions, and the JSON Lines files that hold them."""
 
-import contextlib
 import gzip
 import json
-import os
-import secrets
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, fields
@@ -12,6 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from rasteer_core.errors import RasteerError
+from rasteer_core.saving import make_folder, user_path, write_file
 
 DATASET = "openai/openai_humaneval"
 DATASET_FILE = "openai_humaneval/test-00000-of-00001.parquet"
@@ -56,21 +54,8 @@ def load_samples(path: str | Path) -> list[Sample]:
 def write_samples(path: str | Path, samples: Iterable[Sample]) -> None:
     """Replace the file whole or not at all. A name that ends in .gz is compressed."""
     data = "".join(json.dumps(asdict(sample)) + "\n" for sample in samples).encode()
-    target = Path(os.path.expanduser(path))
-    # Not tempfile, whose files only their owner can read.
-    partial = target.parent / f".samples-{secrets.token_hex(8)}.tmp"
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("xb") as file:
-            file.write(gzip.compress(data, mtime=0) if target.suffix == ".gz" else data)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, target)
-    except (OSError, ValueError) as error:
-        raise RasteerError(f"Cannot write {path}: {_cause(error)}. Choose a file you can write.") from error
-    finally:
-        with contextlib.suppress(OSError, ValueError):
-            partial.unlink()
+    make_folder(Path(path).parent)
+    write_file(path, gzip.compress(data, mtime=0) if str(path).endswith(".gz") else data)
 
 
 def _hub_rows() -> list[tuple[str, object]]:
@@ -113,7 +98,7 @@ def _file_rows(path: str | Path, kind: type[Record]) -> Iterator[tuple[str, obje
 
 def _lines(path: str | Path) -> Iterator[bytes]:
     try:
-        with open(os.path.expanduser(path), "rb") as file:
+        with open(user_path(path), "rb") as file:
             # By content, since browsers unpack a download and keep its .gz name.
             stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
             while line := stream.readline(MAX_LINE_BYTES + 1):

@@ -10,6 +10,7 @@ from rasteer_core.components import Component
 from rasteer_core.errors import RasteerError
 from rasteer_core.plan import Plan
 from rasteer_core.progress import CancelledError, NotCachedError, current_ticket, stage
+from rasteer_core.saving import user_path
 from rasteer_core.workbench import Workbench
 
 # Where transformers keeps each family's layers, attention output and MLP output.
@@ -24,10 +25,10 @@ _PATHS = {
 
 def export(bench: Workbench, plan: Plan, out: str | Path) -> Path:
     """The folder appears whole or not at all, and never replaces one that has files in it."""
-    scales, target = bench.scales_of(plan), Path(os.path.realpath(Path(out).expanduser()))
+    scales, target = bench.scales_of(plan), Path(os.path.realpath(user_path(out)))
     if current_ticket().cached_only:
         raise NotCachedError
-    partial = target.with_name(f".{target.name}.{uuid.uuid4().hex}.partial")
+    partial = target.parent / f".{uuid.uuid4().hex}.partial"
     try:
         if target.exists() and (not target.is_dir() or any(target.iterdir())):
             raise RasteerError(f"{out} already exists and is not an empty folder. Choose a new folder.")

@@ -6,7 +6,7 @@ import zlib
 from pathlib import Path
 
 from rasteer_core.errors import RasteerError
-from rasteer_core.saving import replacing
+from rasteer_core.saving import replacing, user_path
 from rasteer_core.store.codec import decode
 from rasteer_core.store.results import FORMAT, Store, model_prefix
 
@@ -33,7 +33,7 @@ def export_bundle(store: Store, model: str, path: str | Path) -> int:
 def import_bundle(store: Store, path: str | Path) -> tuple[str, int]:
     """Add a file's results to the cache. Nothing is added unless the whole file is sound."""
     try:
-        with zipfile.ZipFile(path) as bundle:
+        with zipfile.ZipFile(user_path(path)) as bundle:
             if sum(member.file_size for member in bundle.infolist()) > store.disk.limit:
                 raise RasteerError(f"{path} is larger than the cache's limit. Raise RASTEER_CACHE_GB.")
             manifest = json.loads(bundle.read("manifest.json"))

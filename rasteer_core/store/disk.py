@@ -15,6 +15,7 @@ import platformdirs
 from diskcache.core import MODE_BINARY, MODE_RAW
 
 from rasteer_core.errors import RasteerError
+from rasteer_core.saving import user_path
 
 T = TypeVar("T")
 
@@ -25,7 +26,7 @@ _log = logging.getLogger(__name__)
 
 def cache_folder() -> Path:
     if moved := os.environ.get("RASTEER_CACHE"):
-        return Path(moved).expanduser().absolute()
+        return user_path(moved).absolute()
     checkout = Path(__file__).resolve().parents[2]
     in_checkout = (checkout / "app.py").is_file() and (checkout / "cache").is_dir()
     return checkout / "cache" if in_checkout else platformdirs.user_cache_path("rasteer")

@@ -1,5 +1,6 @@
 """Find a task by its name or its file."""
 
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -7,6 +8,7 @@ from pathlib import Path
 
 from rasteer_core.decoding import read_file
 from rasteer_core.errors import RasteerError, require_range
+from rasteer_core.saving import user_path
 from rasteer_core.tasks.arithmetic import OPERATIONS, arithmetic_task
 from rasteer_core.tasks.code import code_task, mixed_task
 from rasteer_core.tasks.files import MAX_BYTES, parse_task
@@ -41,7 +43,7 @@ def load_task(task: str | Path, seed: int = 0, *, add_space: bool = False) -> Ta
     require_range("The seed", seed, 0, 2**32 - 1)
     if isinstance(task, str) and task in BUILT_IN:
         return _built_in(task, seed)
-    path = Path(task).expanduser()
-    if not path.exists():
+    path = user_path(task)
+    if not os.path.exists(path):
         raise RasteerError(f"{task} is neither a task nor a file. Give a file, or one of {', '.join(BUILT_IN)}.")
     return parse_task(read_file(path, MAX_BYTES), path.name, seed=seed, add_space=add_space)
