@@ -11,7 +11,7 @@ from rasteer_core.display import to_csv
 from rasteer_core.documents import page, table_html, tag
 from rasteer_core.errors import RasteerError
 from rasteer_core.experiments.paper import CITATION, beside_the_paper
-from rasteer_core.experiments.registry import EXPERIMENTS, run_experiment
+from rasteer_core.experiments.registry import EXPERIMENTS, REPORTED, run_experiment
 from rasteer_core.experiments.trial import Finding, Trial
 from rasteer_core.figures.findings import finding_charts
 from rasteer_core.figures.ranking import head_accuracy
@@ -19,8 +19,6 @@ from rasteer_core.figures.style import Chart
 from rasteer_core.progress import steps
 from rasteer_core.saving import check_writable, make_folder, write_file
 from rasteer_core.steering.evaluation import outcomes
-
-REPORTED = [name for name, experiment in EXPERIMENTS.items() if experiment.in_report]
 
 
 def write_report(trial: Trial, out: str | Path) -> Path:

@@ -14,7 +14,8 @@ from rasteer_core.backend.catalog import DEFAULT_MODEL
 from rasteer_core.backend.engine import engine_for
 from rasteer_core.backend.source import resolve
 from rasteer_core.errors import require_range
-from rasteer_core.experiments.registry import estimate_seconds, find_experiment, run_experiment
+from rasteer_core.experiments.estimates import estimate_seconds
+from rasteer_core.experiments.registry import find_experiment, run_experiment
 from rasteer_core.experiments.sweep import sweep
 from rasteer_core.experiments.trial import Finding, Trial
 from rasteer_core.humaneval.results import HumanEval
@@ -127,7 +128,7 @@ class Study:
 
     def estimate(self, name: str, *, quick: bool = False) -> float:
         """About how many seconds an experiment takes here, if none of it is cached."""
-        return estimate_seconds(self._bench, find_experiment(name), effort_of(quick))
+        return estimate_seconds(self._bench, find_experiment(name).cost, effort_of(quick))
 
     def humaneval(
         self,

@@ -11,11 +11,10 @@ from rasteer_core.analysis.prediction import predict
 from rasteer_core.analysis.record import scan
 from rasteer_core.analysis.scores import Scoring
 from rasteer_core.errors import RasteerError
-from rasteer_core.experiments.registry import run_experiment
+from rasteer_core.experiments.registry import REPORTED, run_experiment
 from rasteer_core.experiments.trial import Trial
 from rasteer_core.progress import steps
-from rasteer_core.report import REPORTED
-from rasteer_core.steering.controls import perplexity_cost, random_control
+from rasteer_core.steering.controls import DRAWS, perplexity_cost, random_control
 from rasteer_core.steering.evaluation import evaluate, opening_example
 from rasteer_core.steering.search import QUICK, margin_map
 from rasteer_core.store.results import Store, model_prefix
@@ -25,8 +24,6 @@ from rasteer_core.workbench import Workbench
 
 GRID_TOP_KS = (2, 5, 20, 60)
 GRID_SCALES = (1.2, 1.5, 2.0)
-# Random draws beside an accuracy. Dev follows the sliders, so it gets one.
-DRAWS = {"dev": 1, "test": 3}
 _MARK = "warmed"
 
 

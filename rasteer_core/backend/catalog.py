@@ -9,6 +9,7 @@ from rasteer_core.errors import RasteerError
 
 DEFAULT_MODEL = "openai-community/gpt2"
 FAMILIES = {"gpt2": "GPT-2", "gpt_neox": "Pythia", "llama": "Llama", "qwen2": "Qwen2"}
+BYTES = {"float32": 4, "bfloat16": 2}
 
 # Hub id -> name and parameters.
 SMALL_MODELS = {

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rasteer_core.backend import hub
-from rasteer_core.backend.catalog import count_parameters
+from rasteer_core.backend.catalog import BYTES, count_parameters
 from rasteer_core.backend.source import Source, folder_revision, is_imported
 from rasteer_core.errors import RasteerError, WeightsNeededError, require_choice
 from rasteer_core.progress import NotCachedError, current_ticket, stage
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from rasteer_core.backend.model import Model
     from rasteer_core.backend.placement import Placement
 
-DTYPES = ("auto", "float32", "bfloat16")
+DTYPES = ("auto", *BYTES)
 
 _engines: "weakref.WeakValueDictionary[tuple[object, ...], Engine]" = weakref.WeakValueDictionary()
 _registry_lock = threading.Lock()
@@ -86,7 +86,7 @@ class Engine:
                 return folder
             _place(self.source, self.device, self.dtype, _held_bytes())
             stored = self.source.config.get("dtype") or self.source.config.get("torch_dtype") or "float32"
-            size = count_parameters(self.source.config) * (4 if stored == "float32" else 2)
+            size = count_parameters(self.source.config) * BYTES.get(stored, 2)
             return hub.download(self.source.name, self.source.revision, size)
 
     def release(self) -> None:
@@ -136,7 +136,7 @@ def _dtype_key(source: Source) -> str:
 
 
 def _held_bytes() -> int:
-    return sum(count_parameters(e.source.config) * (4 if e.dtype == "float32" else 2) for e in loaded_engines())
+    return sum(count_parameters(e.source.config) * BYTES[e.dtype] for e in loaded_engines())
 
 
 def _place(source: Source, device: str, dtype: str, reclaimable: int = 0) -> "Placement":

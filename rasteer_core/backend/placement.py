@@ -7,10 +7,10 @@ from pathlib import Path
 import psutil
 import torch
 
+from rasteer_core.backend.catalog import BYTES
 from rasteer_core.display import size_label
 from rasteer_core.errors import RasteerError
 
-_BYTES = {"float32": 4, "bfloat16": 2}
 _WORKING_BYTES = 1_000_000_000
 _HEADROOM = 1.1
 
@@ -48,8 +48,8 @@ def place(name: str, parameters: int, device: str, dtype: str, reclaimable: int 
     """float32 where it fits, since bfloat16 changes thin margins; one device where one is enough."""
     free = {each: free_memory(each) for each in usable_devices(device)}
     roomiest = max(free, key=free.__getitem__)
-    for choice in list(_BYTES) if dtype == "auto" else [dtype]:
-        needed = parameters * _BYTES[choice] * _HEADROOM + _WORKING_BYTES
+    for choice in list(BYTES) if dtype == "auto" else [dtype]:
+        needed = parameters * BYTES[choice] * _HEADROOM + _WORKING_BYTES
         if needed <= free[roomiest]:
             return Placement((roomiest,), choice)
         if needed + _WORKING_BYTES * (len(free) - 1) <= sum(free.values()) + reclaimable:

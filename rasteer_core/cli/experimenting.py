@@ -11,13 +11,13 @@ from rasteer_core.cli.inputs import plan_of, scoring_of, study_of
 from rasteer_core.cli.output import Output, records, tell
 from rasteer_core.display import duration_label
 from rasteer_core.errors import RasteerError
-from rasteer_core.experiments.registry import EXPERIMENTS, Experiment, estimate_seconds, find_experiment
+from rasteer_core.experiments.estimates import Cost, estimate_seconds
+from rasteer_core.experiments.registry import EXPERIMENTS, REPORTED, find_experiment
 from rasteer_core.experiments.trial import Finding
 from rasteer_core.humaneval.benchmark import first_problems, score_samples
 from rasteer_core.humaneval.problems import load_samples
 from rasteer_core.humaneval.results import HumanEval
 from rasteer_core.progress import if_cached
-from rasteer_core.report import REPORTED
 from rasteer_core.steering.search import effort_of
 from rasteer_core.store.results import FORMAT, digest
 from rasteer_core.study import Study, workbench_of
@@ -25,12 +25,12 @@ from rasteer_core.study import Study, workbench_of
 T = TypeVar("T")
 
 
-def _announced(study: Study, experiments: list[Experiment], quick: bool, run: Callable[[], T], **grid: object) -> T:
+def _announced(study: Study, costs: list[Cost], quick: bool, run: Callable[[], T], **grid: object) -> T:
     """Run it, first saying how long it will take unless it is cached."""
     if (found := if_cached(run)) is not None:
         return found
     effort = replace(effort_of(quick), **grid)  # type: ignore[arg-type]
-    seconds = sum(estimate_seconds(workbench_of(study), each, effort) for each in experiments)
+    seconds = sum(estimate_seconds(workbench_of(study), each, effort) for each in costs)
     hint = "" if quick or seconds < 120 else " --quick is several times faster."
     tell(f"This should take about {duration_label(seconds)}, or less if parts are cached.{hint}")
     return run()
@@ -46,13 +46,11 @@ def _shown(found: Finding, rows: list[object]) -> Output:
 
 
 def sweep(arguments: Namespace) -> Output:
-    study, options = (
-        study_of(arguments),
-        {name: getattr(arguments, name) for name in ("top_k", "scale", "kind", "quick")},
-    )
+    study = study_of(arguments)
+    options = {name: getattr(arguments, name) for name in ("top_k", "scale", "kind", "quick")}
     grid: dict[str, object] = {"top_ks": (0, *arguments.top_k)} if arguments.top_k else {}
     grid |= {} if arguments.scale is None else {"scales": ()}
-    cost = Experiment("", "", "", EXPERIMENTS["top-k"].run, curves=1, patched_positions=arguments.ranking == "circuit")
+    cost = Cost(curves=1, patched_positions=arguments.ranking == "circuit")
     found = _announced(
         study,
         [cost],
@@ -72,14 +70,14 @@ def experiment(arguments: Namespace) -> Output:
     chosen, plan, scoring = find_experiment(arguments.name), plan_of(arguments), scoring_of(arguments)
     study, quick = study_of(arguments), arguments.quick
     found = _announced(
-        study, [chosen], quick, lambda: study.experiment(arguments.name, plan, quick=quick, scoring=scoring)
+        study, [chosen.cost], quick, lambda: study.experiment(arguments.name, plan, quick=quick, scoring=scoring)
     )
     return _shown(found, records(found.table))
 
 
 def report(arguments: Namespace) -> Output:
     study, quick, scoring = study_of(arguments), arguments.quick, scoring_of(arguments)
-    reported = [EXPERIMENTS[name] for name in REPORTED]
+    reported = [EXPERIMENTS[name].cost for name in REPORTED]
     path = _announced(study, reported, quick, lambda: study.report(arguments.out, quick=quick, scoring=scoring))
     provenance = workbench_of(study).provenance("report", {"quick": quick, **asdict(scoring)})
     return Output({"path": str(path), "provenance": provenance}, [f"Wrote {path} and its CSVs."])

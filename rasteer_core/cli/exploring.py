@@ -11,11 +11,10 @@ from rasteer_core.display import printable, to_csv, token_label
 from rasteer_core.errors import RasteerError, require_range
 from rasteer_core.plan import MAX_SCALE, Plan
 from rasteer_core.saving import check_writable, write_file
-from rasteer_core.steering.controls import most_common_answer
+from rasteer_core.steering.controls import DRAWS, most_common_answer
 from rasteer_core.steering.fitting import LABEL
 from rasteer_core.steering.generation import Generation
 from rasteer_core.study import Study, workbench_of
-from rasteer_core.warming import DRAWS
 
 _SHOWN_ROWS = 10
 

@@ -7,9 +7,9 @@ from rasteer_core.dashboard.widgets import chart, heading, lead, note, table, ti
 from rasteer_core.display import counted
 from rasteer_core.figures.steering import accuracy_bars
 from rasteer_core.progress import if_cached
-from rasteer_core.steering.controls import most_common_answer, perplexity_cost, random_control
+from rasteer_core.steering.controls import DRAWS, most_common_answer, perplexity_cost, random_control
 from rasteer_core.steering.evaluation import Evaluation, evaluate
-from rasteer_core.warming import DRAWS, nearest_on_grid
+from rasteer_core.warming import nearest_on_grid
 
 
 def accuracy_panel(visit: Visit) -> None:

@@ -7,8 +7,9 @@ import streamlit as st
 from rasteer_core.dashboard.visit import Visit
 from rasteer_core.dashboard.widgets import chart, heading, lead, note, table
 from rasteer_core.display import counted, duration_label
+from rasteer_core.experiments.estimates import estimate_seconds
 from rasteer_core.experiments.paper import HUMANEVAL
-from rasteer_core.experiments.registry import EXPERIMENTS, estimate_seconds, run_experiment
+from rasteer_core.experiments.registry import EXPERIMENTS, run_experiment
 from rasteer_core.experiments.trial import Finding, Trial
 from rasteer_core.figures.findings import finding_charts, pass_rates
 from rasteer_core.humaneval.results import stored_results
@@ -35,7 +36,7 @@ def experiment_panel(visit: Visit, name: str) -> None:
                 "This one is too heavy to start in a classroom. It shows here once `rasteer experiment` has run it."
             )
             return
-        if seconds := visit.now(lambda: estimate_seconds(bench, experiment, trial.effort), slow=True):
+        if seconds := visit.now(lambda: estimate_seconds(bench, experiment.cost, trial.effort), slow=True):
             note(f"It should take about {duration_label(seconds)} here, or less if parts are cached.")
             settings = [name, visit.view.quick, vars(trial.scoring), given]
             found = visit.later(

@@ -16,10 +16,11 @@ from rasteer_core.dashboard.jobs import UNEXPECTED
 from rasteer_core.dashboard.launch import forbid_address_lookup
 from rasteer_core.dashboard.opening import open_workbench
 from rasteer_core.dashboard.policy import server_policy
+from rasteer_core.dashboard.stylesheet import STYLE
 from rasteer_core.dashboard.upload_dialog import upload_dialog
 from rasteer_core.dashboard.view import View
 from rasteer_core.dashboard.visit import Visit, current_visit
-from rasteer_core.dashboard.widgets import STYLE, errors_shown, lead, warnings
+from rasteer_core.dashboard.widgets import errors_shown, lead, warnings
 from rasteer_core.errors import RasteerError
 from rasteer_core.workbench import Workbench
 

@@ -91,9 +91,13 @@ def scales_in(curve: pd.DataFrame) -> list[float]:
     return curve.drop_duplicates("top_k")["scale"].tolist()
 
 
+def is_curve(table: pd.DataFrame) -> bool:
+    return "top_k" in table and table.groupby("series")["top_k"].nunique().max() > 1
+
+
 def compare_series(table: pd.DataFrame, lead: str = "Mean test accuracy") -> str:
     """Each series' mean. A curve is averaged over k: to quote its peak would be to choose k on test."""
-    if "top_k" in table and table.groupby("series")["top_k"].nunique().max() > 1:
+    if is_curve(table):
         unsteered = table[table["top_k"] == 0]["accuracy"].mean()
         lead += " over all k" + ("" if pd.isna(unsteered) else f", from {unsteered:.1%} unsteered")
         table = table[table["top_k"] > 0]

@@ -7,7 +7,7 @@ import plotly.graph_objects as go
 from rasteer_core.components import Shape
 from rasteer_core.display import plain_html
 from rasteer_core.experiments.circuit import FAITHFUL
-from rasteer_core.experiments.trial import Finding
+from rasteer_core.experiments.trial import Finding, is_curve
 from rasteer_core.figures import style
 from rasteer_core.figures.style import (
     Chart,
@@ -116,8 +116,7 @@ def effect_map(table: pd.DataFrame, shape: Shape) -> Chart:
 
 def finding_charts(finding: Finding, shape: Shape) -> list[Chart]:
     table = finding.table
-    is_curve = "top_k" in table and table.groupby("series")["top_k"].nunique().max() > 1
-    charts = [accuracy_curves(table) if is_curve else accuracy_groups(table)]
+    charts = [accuracy_curves(table) if is_curve(table) else accuracy_groups(table)]
     if "effects" in finding.details:
         charts += [
             effect_map(finding.details["effects"], shape),

@@ -1,7 +1,6 @@
 """Runs untrusted Python inside bubblewrap, and never outside it."""
 
 import contextlib
-import errno
 import functools
 import json
 import math
@@ -12,7 +11,6 @@ import secrets
 import selectors
 import shutil
 import signal
-import struct
 import subprocess
 import sys
 import sysconfig
@@ -22,37 +20,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rasteer_core.errors import RasteerError, require_range
+from rasteer_core.humaneval.seccomp import MACHINES, seccomp_filter
 
 MEMORY_BYTES = 1 << 30
 OUTPUT_BYTES = 1 << 20
 
 _SYSTEM_LIBRARIES = ("/lib", "/lib64", "/usr/lib", "/usr/lib64")
 _STARTED = b"started\n"
-
-# Each machine's column in _DENIED_CALLS, and its AUDIT_ARCH value.
-_MACHINES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
-_DENIED_CALLS = {
-    # RLIMIT_NPROC does not bind root, and each new process would get its own memory allowance.
-    "clone": (56, 220),
-    "clone3": (435, 435),
-    "fork": (57, None),
-    "vfork": (58, None),
-    # These hold memory that RLIMIT_AS does not count.
-    "io_uring_setup": (425, 425),
-    "memfd_create": (319, 279),
-    "memfd_secret": (447, 447),
-    "msgget": (68, 186),
-    "semget": (64, 190),
-    "shmget": (29, 194),
-    "socket": (41, 198),
-    "socketpair": (53, 199),
-    # These would reach a writable mount, the sandbox's init process and the user's keyring.
-    "unshare": (272, 97),
-    "ptrace": (101, 117),
-    "add_key": (248, 217),
-    "request_key": (249, 218),
-    "keyctl": (250, 219),
-}
 
 
 @dataclass(frozen=True)
@@ -100,7 +74,7 @@ def run_sandboxed(source: str, *, timeout: float = 10.0) -> Outcome:
 def _bubblewrap() -> str:
     if platform.system() != "Linux":
         raise RasteerError("The sandbox needs bubblewrap, which runs only on Linux.")
-    if platform.machine() not in _MACHINES or sys.maxsize < 2**32:
+    if platform.machine() not in MACHINES or sys.maxsize < 2**32:
         raise RasteerError("The sandbox needs a 64-bit Python on x86_64 or aarch64.")
     if (path := shutil.which("bwrap")) is None:
         raise RasteerError("bubblewrap is not installed (on Debian or Ubuntu: apt install bubblewrap).")
@@ -125,7 +99,7 @@ def _run(bwrap: str, source: str, proof: str, timeout: float) -> tuple[list[byte
     ):
         request.write(json.dumps({"source": source, "proof": proof, "report": writer, "limits": limits}).encode())
         request.seek(0)
-        rules.write(_seccomp_filter())
+        rules.write(seccomp_filter())
         rules.seek(0)
         isolation = ["--unshare-all", "--unshare-user", "--cap-drop", "ALL", "--die-with-parent"]
         with subprocess.Popen(
@@ -200,20 +174,6 @@ def _shared_libraries(binaries: list[Path]) -> list[Path]:
     found = re.findall(r"^\s+(?:.+ => )?(/.*) \(0x", os.fsdecode(listing), re.MULTILINE)
     paths = {Path(os.path.normpath(path)) for path in found}
     return sorted(path for path in paths if not any(map(path.is_relative_to, _SYSTEM_LIBRARIES)))
-
-
-def _seccomp_filter() -> bytes:
-    """A classic BPF program that answers each denied system call with EPERM."""
-    column, arch = _MACHINES[platform.machine()]
-    load, if_equal, if_at_least, answer = 0x20, 0x15, 0x35, 0x06
-    deny, allow = (answer, 0, 0, 0x50000 | errno.EPERM), (answer, 0, 0, 0x7FFF0000)
-    # The 32-bit and x32 conventions number their calls differently, so both are denied whole.
-    program = [(load, 0, 0, 4), (if_equal, 1, 0, arch), deny]
-    program += [(load, 0, 0, 0), (if_at_least, 0, 1, 0x40000000), deny]
-    for numbers in _DENIED_CALLS.values():
-        if (number := numbers[column]) is not None:
-            program += [(if_equal, 0, 1, number), deny]
-    return b"".join(struct.pack("=HBBI", *step) for step in [*program, allow])
 
 
 def _printable(data: bytes) -> str:

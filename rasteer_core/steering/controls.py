@@ -18,6 +18,8 @@ from rasteer_core.workbench import Result, Workbench
 
 WINDOW_TOKENS = 64
 WINDOWS = 16
+# Random draws beside an accuracy. Dev follows the sliders, so it gets one.
+DRAWS = {"dev": 1, "test": 3}
 
 
 def random_scales(shape: Shape, scales: dict[str, float], seed: int) -> dict[str, float]:

@@ -1,6 +1,5 @@
 """Turn a user's file of prompts and answers into a task."""
 
-import hashlib
 import re
 import unicodedata
 from collections import Counter
@@ -9,14 +8,13 @@ from collections.abc import Iterable
 from rasteer_core.decoding import require_size
 from rasteer_core.errors import RasteerError
 from rasteer_core.tasks.rows import REQUIRED, Row, column_name, quote
+from rasteer_core.tasks.splitting import assign_splits
 from rasteer_core.tasks.tables import read_rows, unix_lines
 from rasteer_core.tasks.task import ONLY_SUBTASK, SPLITS, Example, Task
 
 MAX_BYTES = 20_000_000
 MAX_ROWS = 100_000
 
-# The share of dev, and of test.
-_HELD_OUT = 0.23
 _SPLIT_NAMES = {split: split for split in SPLITS} | dict.fromkeys(("val", "valid", "validation"), "dev")
 _INVISIBLE = re.compile(r"[\x00\x1b\xa0\xad\u0300-\u036f\u200b\u202f\ufeff]")
 _WORD_START = re.compile(r"[^\W_]|[-$]\d")
@@ -38,7 +36,7 @@ def parse_task(data: bytes, name: str, *, seed: int = 0, add_space: bool = False
             f"{name}: every answer is {quote(rows[0].answer)}. Add rows with a different answer, "
             "so that a right one has a wrong one to be compared with."
         )
-    splits = _assign_splits(rows, name, seed, notes)
+    splits = assign_splits(rows, name, seed, notes)
     examples = tuple(Example(row.prompt, row.answer, row.subtask, splits[row.prompt]) for row in rows)
     return Task(name, examples, notes=tuple(notes))
 
@@ -169,38 +167,3 @@ def _drop_repeats(rows: list[Row], name: str, notes: list[str]) -> list[Row]:
     if repeats:
         notes.append(f"Repeats of an earlier row were left out: {_some(repeats)}.")
     return list(kept.values())
-
-
-def _assign_splits(rows: list[Row], name: str, seed: int, notes: list[str]) -> dict[str, str]:
-    """The split of each prompt."""
-    splits = {row.prompt: row.split or "train" for row in rows}
-    given = {row.split for row in rows}
-    groups: dict[str, list[Row]] = {}
-    for row in rows:
-        groups.setdefault(row.subtask, []).append(row)
-    for subtask, group in groups.items():
-        # Ordering by hash makes the split independent of row order and of Python's version.
-        pool = [row.prompt for row in group if splits[row.prompt] == "train"]
-        pool.sort(key=lambda prompt: hashlib.sha256(f"{seed} {prompt}".encode()).digest())
-        what = f"{name}, {group[0].place}: the sub-task {quote(subtask)}" if len(groups) > 1 else name
-        if given == {""}:
-            if len(pool) < len(SPLITS):
-                raise RasteerError(
-                    f"{what} needs at least 3 different prompts, one each for train, dev and test, "
-                    f"but has {len(pool)}. Add rows."
-                )
-            size = max(1, round(len(pool) * _HELD_OUT))
-            splits |= dict.fromkeys(pool[:size], "dev") | dict.fromkeys(pool[size : 2 * size], "test")
-        elif given == {"train", "test"} and len(pool) > 1:
-            size = max(1, round(len(pool) * _HELD_OUT / (1 - _HELD_OUT)))
-            splits |= dict.fromkeys(pool[:size], "dev")
-        present = {splits[row.prompt] for row in group}
-        if missing := [split for split in SPLITS if split not in present]:
-            raise RasteerError(
-                f"{what} has no {' or '.join(missing)} rows. "
-                "Add some, or remove the split column to have the rows split for you."
-            )
-    if given == {"train", "test"}:
-        moved = list(splits.values()).count("dev")
-        notes.append(f"The file has no dev rows, so {moved:,} of its train rows became dev, chosen by seed.")
-    return splits

@@ -13,11 +13,11 @@ from rasteer_core.components import Component
 from rasteer_core.display import counted, token_label
 from rasteer_core.figures import component, explanation, ranking, steering
 from rasteer_core.figures.style import Chart
-from rasteer_core.steering.controls import perplexity_cost, random_control
+from rasteer_core.steering.controls import DRAWS, perplexity_cost, random_control
 from rasteer_core.steering.evaluation import evaluate, opening_example
 from rasteer_core.workbench import Workbench
 
-TOP_K, SCALE, DRAWS = 5, 1.5, 3
+TOP_K, SCALE = 5, 1.5
 
 
 @dataclass(frozen=True)
@@ -157,8 +157,8 @@ def steering_up(bench: Workbench) -> Step:
 
 
 def controls(bench: Workbench) -> Step:
-    found = evaluate(bench, _plan(bench), "test")
-    random, cost = random_control(bench, _plan(bench), "test", DRAWS), perplexity_cost(bench, _plan(bench))
+    found, draws = evaluate(bench, _plan(bench), "test"), DRAWS["test"]
+    random, cost = random_control(bench, _plan(bench), "test", draws), perplexity_cost(bench, _plan(bench))
     options = ["Worse than the ranked heads", "Within two points of them", "Better than the ranked heads"]
     return Step(
         "When margins are thin, almost any nudge flips some answers. So a gain means little until it beats a "
@@ -166,7 +166,7 @@ def controls(bench: Workbench) -> Step:
         f"How do {TOP_K} random heads at the same scale do?",
         options,
         _bucket(random["accuracy"].mean() - found.steered.mean, [-0.02, 0.02], options),
-        f"Random heads average {random['accuracy'].mean():.1%} over {DRAWS} draws, against {found.steered.mean:.1%} "
+        f"Random heads average {random['accuracy'].mean():.1%} over {draws} draws, against {found.steered.mean:.1%} "
         f"for the ranked ones and {found.unsteered.mean:.1%} unsteered. The ranked plan changes perplexity by "
         f"{cost['change'][0]:+.1%} on prose and {cost['change'][1]:+.1%} on code.",
         lambda: steering.accuracy_bars(found, random),

@@ -1,0 +1,28 @@
+"""The CSS that every page gets."""
+
+from rasteer_core.figures import style
+
+STYLE = f"""<style>
+[data-testid="stMainBlockContainer"] {{ padding: 4.2rem 2rem 3rem }}
+[data-testid="stSidebarHeader"] {{ height: 2.2rem; margin: 0 }}
+[data-testid="stProgress"] * {{ transition: none !important }}
+[class*="st-key-csv-chart"] {{ margin: -1.6rem 0 -.6rem; z-index: 1 }}
+.js-plotly-plot :is(.xaxislayer-above, .yaxislayer-above, .infolayer, .barlayer, .heatmaplayer) text {{
+  fill: currentColor !important; fill-opacity: 1 !important }}
+.js-plotly-plot .errorbar path {{ stroke: currentColor !important; stroke-opacity: .7 !important }}
+textarea {{ font-family: "Source Code Pro", monospace !important }}
+.lead {{ font-size: 1.3rem; font-weight: 600; line-height: 1.35; margin: 0; overflow-wrap: anywhere }}
+.lead.minor {{ font-size: 1.05rem }}
+.tokens {{ display: flex; flex-wrap: wrap; gap: 3px; max-height: 9rem; overflow-y: auto }}
+.tokens span, .text, .answer b {{ font-family: "Source Code Pro", monospace }}
+.tokens span {{ background: rgba(128,128,128,.16); border-radius: 4px; padding: 1px 5px; font-size: .9rem }}
+.answers {{ display: flex; gap: 1rem }}
+.answer {{ flex: 1; min-width: 0; padding: .4rem .9rem; border-radius: 6px; background: rgba(128,128,128,.1);
+  border-left: 6px solid {style.UNSTEERED} }}
+.answer.steered {{ border-color: {style.STEERED} }}
+.answer b {{ display: block; font-size: 2.2rem; line-height: 1.25; overflow-wrap: anywhere }}
+.text {{ white-space: pre-wrap; overflow-wrap: anywhere; margin: .3rem 0 }}
+.text .given {{ opacity: .6 }}
+.text mark {{ background: {style.translucent(style.STEERED, 0.35)}; color: inherit;
+  outline: 2px solid {style.STEERED} }}
+</style>"""
