@@ -58,10 +58,7 @@ def side_by_side(study: Study, model: Model, task: EncodedTask, with_fit: bool) 
     header("GPT-2 Small, float32", "Ours", "Baseline", "Result", "Target")
     whole = runs.seconds * len(prompts) / len(heads)
     compare(
-        f"Cold scan against `run_with_cache` (heads only, timed on {len(heads)} prompts)",
-        scanned.seconds,
-        whole,
-        "15×",
+        f"Cold scan against `run_with_cache` (heads only, timed on {len(heads)} prompts)", scanned.seconds, whole, "15×"
     )
     compare("Cold scan against batched forwards and a dense lens", scanned.seconds, dense.seconds, "4×, then 5×")
 
@@ -83,18 +80,8 @@ def side_by_side(study: Study, model: Model, task: EncodedTask, with_fit: bool) 
     study.scan().rank(Scoring("precision", 0.6, 0.9, gate=False))
     study.evaluate(record.rank().top(5, 1.5))
     require(unsteered > before, "the forward counter does not count")
-    row(
-        "A new threshold and metric, and a view seen before",
-        f"{model.forwards - unsteered} forwards",
-        "",
-        "",
-        "none",
-    )
-    sizes = (
-        size_label(scanned.peak_bytes),
-        size_label(scanned.start_bytes),
-        f"{size_label(scanned.extra_bytes)} more",
-    )
+    row("A new threshold and metric, and a view seen before", f"{model.forwards - unsteered} forwards", "", "", "none")
+    sizes = (size_label(scanned.peak_bytes), size_label(scanned.start_bytes), f"{size_label(scanned.extra_bytes)} more")
     row("Peak memory of a scan, against the loaded model's process", *sizes, "at most 1 GB more")
     if with_fit:
         fitted = measure(study.fit)

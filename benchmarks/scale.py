@@ -20,10 +20,7 @@ from rasteer_core.study import workbench_of
 from rasteer_core.tasks.parentheses import DEPTHS, paper_template
 
 # Width, layers, heads, key-value heads, neurons and vocabulary of the models with random weights.
-RANDOM_SHAPES = {
-    "random-1.5b": (1536, 28, 12, 2, 8960, 151_936),
-    "random-7b": (4096, 32, 32, 32, 11_008, 32_016),
-}
+RANDOM_SHAPES = {"random-1.5b": (1536, 28, 12, 2, 8960, 151_936), "random-7b": (4096, 32, 32, 32, 11_008, 32_016)}
 # The model, and how many numbers its prompts are made from. The task itself has 350.
 CASES = {
     "gpt2": (DEFAULT_MODEL, 350),
@@ -71,13 +68,7 @@ def run_case(case: str, folder: Path) -> None:
     scanned = measure(study.scan)
     record = sum(array.nbytes for array in (scanned.value.wins, scanned.value.gated, scanned.value.promotion))
     sizes = map(size_label, (scanned.start_bytes, scanned.extra_bytes, record))
-    row(
-        case,
-        f"{bench.engine.dtype}, {model.device_label}",
-        f"{prompts:,}",
-        f"{scanned.seconds:.0f} s",
-        *sizes,
-    )
+    row(case, f"{bench.engine.dtype}, {model.device_label}", f"{prompts:,}", f"{scanned.seconds:.0f} s", *sizes)
 
 
 if __name__ == "__main__":

@@ -59,12 +59,7 @@ else:
     lead(ranking_sentence(ranked))
     tabs, search = st.columns([3, 1], vertical_alignment="bottom")
     tabs.segmented_control(
-        "Show",
-        SHOWS,
-        format_func=SHOWS.__getitem__,
-        required=True,
-        label_visibility="collapsed",
-        **visit.bind("show"),
+        "Show", SHOWS, format_func=SHOWS.__getitem__, required=True, label_visibility="collapsed", **visit.bind("show")
     )
     with search:
         component_field(visit, "Open a component", open_component)

@@ -26,12 +26,7 @@ def ask(step: Step) -> None:
         chosen = step.options.index(guesses[key]) if guesses.get(key) in step.options else None
         label = f"**{plain_markdown(step.question)}**"
         guess = st.radio(
-            label,
-            step.options,
-            chosen,
-            format_func=plain_markdown,
-            disabled=chosen is not None,
-            key=f"guess {key}",
+            label, step.options, chosen, format_func=plain_markdown, disabled=chosen is not None, key=f"guess {key}"
         )
         if chosen is None:
             st.button(

@@ -20,13 +20,7 @@ def page(title: str, body: list[str], script: str = "") -> str:
     head = f'<meta charset="utf-8"><title>{plain_html(title)}</title><style>{_STYLE}</style>'
     head += f"<script>{script}</script>" if script else ""
     return "\n".join(
-        [
-            '<!doctype html><html lang="en">',
-            f"<head>{head}</head><body>",
-            tag("h1", title),
-            *body,
-            "</body></html>",
-        ]
+        ['<!doctype html><html lang="en">', f"<head>{head}</head><body>", tag("h1", title), *body, "</body></html>"]
     )
 
 

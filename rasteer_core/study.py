@@ -75,12 +75,7 @@ class Study:
         return perplexity_cost(self._bench, self._bench.scales_of(plan), passages)
 
     def explain(
-        self,
-        prompt: str,
-        plan: Plan | None = None,
-        *,
-        expect: str | None = None,
-        scoring: Scoring | None = None,
+        self, prompt: str, plan: Plan | None = None, *, expect: str | None = None, scoring: Scoring | None = None
     ) -> Explanation:
         """Split one prompt's margin into parts. The verdict uses a cached scan, and never starts one."""
         found = explain(self._bench, prompt, self._bench.scales_of(plan), expect)

@@ -101,12 +101,7 @@ class Workbench:
         return f"{model_prefix(self.name)}{result}/{digest(identity)}"
 
     def cached(
-        self,
-        result: str,
-        settings: dict[str, Any],
-        kind: type[R],
-        compute: Callable[[], R],
-        on_disk: bool = True,
+        self, result: str, settings: dict[str, Any], kind: type[R], compute: Callable[[], R], on_disk: bool = True
     ) -> R:
         def compute_with_provenance() -> R:
             self.engine.model()

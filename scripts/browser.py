@@ -34,10 +34,7 @@ def find_chromium() -> str | None:
 
 @contextmanager
 def serving(
-    *flags: str,
-    command: Sequence[str] = RASTEER,
-    environment: Mapping[str, str] | None = None,
-    folder: Path = ROOT,
+    *flags: str, command: Sequence[str] = RASTEER, environment: Mapping[str, str] | None = None, folder: Path = ROOT
 ) -> Iterator[Server]:
     """`command` ends in the flag that takes the port."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -69,10 +66,7 @@ def chromium() -> Iterator[Browser]:
     if (path := find_chromium()) is None:
         raise SystemExit("Chromium was not found. Install it, or name a browser in RASTEER_BROWSER.")
     expect.set_options(timeout=120_000)
-    with (
-        sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=path, args=_QUIET) as browser,
-    ):
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path, args=_QUIET) as browser:
         yield browser
 
 
@@ -93,10 +87,7 @@ def click_slider(page: Page, label: str, share: float) -> None:
     """Drag a slider's thumb to a share of its track, and release it."""
     widget = slider(page, label)
     widget.scroll_into_view_if_needed()
-    track, thumb = (
-        widget.bounding_box(),
-        widget.get_by_test_id("stSliderThumbValue").locator("..").bounding_box(),
-    )
+    track, thumb = (widget.bounding_box(), widget.get_by_test_id("stSliderThumbValue").locator("..").bounding_box())
     assert track and thumb
     height, inset = thumb["y"] + thumb["height"] / 2, thumb["width"] / 2
     page.mouse.move(thumb["x"] + inset, height)

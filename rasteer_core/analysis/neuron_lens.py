@@ -65,10 +65,7 @@ def measure_neurons(
     wins = torch.zeros_like(m, dtype=torch.bool)
     gated = torch.zeros_like(wins)
     promotion = m.new_zeros((*m.shape, targets.shape[1]))
-    for sign, highest, rank in (
-        (1, static["top"], static["above"]),
-        (-1, -static["bottom"], static["below"]),
-    ):
+    for sign, highest, rank in ((1, static["top"], static["above"]), (-1, -static["bottom"], static["below"])):
         logits, active = sign * static["candidates"], sign * m > 0
         leaders = logits.topk(2, dim=-1)
         winner = torch.where(leaders.values[:, 0] > leaders.values[:, 1], leaders.indices[:, 0], -1)

@@ -29,10 +29,7 @@ def head_effects(model: Model, pair: Pair, *, each_position: bool) -> Float[np.n
     # Before the first token that differs, the counterfactual's values are the clean ones.
     first = next(place for place in range(length) if pair.clean[place] != pair.corrupt[place])
     spans = [slice(place, place + 1) for place in range(first, length)] if each_position else [slice(None)]
-    sites = [
-        None,
-        *((layer, span, head) for layer in range(layers) for head in range(heads) for span in spans),
-    ]
+    sites = [None, *((layer, span, head) for layer in range(layers) for head in range(heads) for span in spans)]
 
     def mask(index: int) -> np.ndarray:
         chosen = np.zeros((layers, length, heads), dtype=bool)

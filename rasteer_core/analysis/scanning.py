@@ -127,12 +127,7 @@ class _Scanner:
         return whole["z"], whole["m"]
 
     def measure(
-        self,
-        sequences: tuple[Tokens, ...],
-        z: Tensor,
-        m: Tensor,
-        answers: tuple[int, ...],
-        groups: tuple[int, ...],
+        self, sequences: tuple[Tokens, ...], z: Tensor, m: Tensor, answers: tuple[int, ...], groups: tuple[int, ...]
     ) -> Arrays:
         model, lens = self.model, self.lens
         own = model.tensor([self.place[token] for token in answers])
@@ -143,16 +138,7 @@ class _Scanner:
             likely = model.call(partial(likely_tokens, lens, weights, z[:, layer], model.tensor(groups)))
             heads = [
                 model.call(
-                    partial(
-                        measure_head,
-                        lens,
-                        weights[i],
-                        z[:, layer, i],
-                        likely[i],
-                        self.candidates,
-                        own,
-                        targets,
-                    )
+                    partial(measure_head, lens, weights[i], z[:, layer, i], likely[i], self.candidates, own, targets)
                 )
                 for i in range(len(weights))
             ]

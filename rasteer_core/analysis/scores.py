@@ -44,11 +44,7 @@ def promotion_scores(rates: Float[np.ndarray, "subtask component target"]) -> di
     recall = np.einsum("scs->cs", rates)
     false_rate = (rates.sum(0) - recall) / (len(rates) - 1)
     precision = _ratio(recall, recall + false_rate)
-    return {
-        "recall": recall,
-        "precision": precision,
-        "f1": _ratio(2 * precision * recall, precision + recall),
-    }
+    return {"recall": recall, "precision": precision, "f1": _ratio(2 * precision * recall, precision + recall)}
 
 
 def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:

@@ -88,10 +88,7 @@ def _weights_among(name: str, listed: list[str]) -> list[str]:
         if single in listed:
             return [single]
         if (index := f"{single}.index.json") in listed:
-            return [
-                index,
-                *(file for file in listed if file.startswith(f"{stem}-") and file.endswith(suffix)),
-            ]
+            return [index, *(file for file in listed if file.startswith(f"{stem}-") and file.endswith(suffix))]
     raise RasteerError(f"{name} has no PyTorch weights. Choose a model with a model.safetensors file.")
 
 

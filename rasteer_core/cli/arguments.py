@@ -23,12 +23,7 @@ def _shared_options() -> dict[str, argparse.ArgumentParser]:
     add("--dtype", default="auto", help="auto, float32 or bfloat16")
     add("--no-bos", action="store_true", help="do not prepend a BOS token")
     add = groups["task"].add_argument
-    add(
-        "--task",
-        default="parentheses",
-        metavar="NAME|FILE",
-        help="a built-in task, or a CSV, TSV, JSONL or xlsx file",
-    )
+    add("--task", default="parentheses", metavar="NAME|FILE", help="a built-in task, or a CSV, TSV, JSONL or xlsx file")
     add("--seed", type=int, default=0, help="seeds the splits and fitting")
     add("--add-space", action="store_true", help="put a space before a task file's answers that lack one")
     add = groups["scoring"].add_argument

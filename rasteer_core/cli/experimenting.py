@@ -104,9 +104,6 @@ def _scored_file(arguments: Namespace) -> HumanEval:
         samples = [sample for sample in samples if sample.task_id in names]
     if missing := names - {sample.task_id for sample in samples}:
         tell(f"Note: {len(missing)} of the {len(names)} problems have no sample, and are left out of pass@1.")
-    contents = {
-        "problems": digest(list(map(asdict, problems))),
-        "samples": digest(list(map(asdict, samples))),
-    }
+    contents = {"problems": digest(list(map(asdict, problems))), "samples": digest(list(map(asdict, samples)))}
     provenance = {"format": FORMAT, "result": "humaneval", "settings": contents}
     return replace(score_samples(problems, {"given": samples}), provenance=provenance)

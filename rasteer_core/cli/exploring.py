@@ -40,9 +40,7 @@ def scan(arguments: Namespace) -> Output:
         shown += [f"The best of {len(own)} scored {kind}s, with accuracy by sub-task:", own.head(_SHOWN_ROWS)]
     shown += [ranking.generality_counts] if ranking.has_generality else []
     return Output(
-        {"components": components, "warnings": record.notes, "provenance": ranking.provenance},
-        shown,
-        record.notes,
+        {"components": components, "warnings": record.notes, "provenance": ranking.provenance}, shown, record.notes
     )
 
 
@@ -77,12 +75,7 @@ def _tested(study: Study, plan: Plan, arguments: Namespace, warnings: list[str])
     split = getattr(arguments, "split", "test")
     found = study.evaluate(plan, split=split)
     warnings = [*warnings, *found.steered.notes]
-    fields = {
-        "scales": dict(plan.scales),
-        "before": found.before,
-        "after": found.after,
-        "table": records(found.table),
-    }
+    fields = {"scales": dict(plan.scales), "before": found.before, "after": found.after, "table": records(found.table)}
     table = found.steered.table
     table.insert(1, "before", [f"{share:.1%}" for share in found.before.values()])
     shown: list[str | pd.DataFrame] = []
@@ -92,10 +85,7 @@ def _tested(study: Study, plan: Plan, arguments: Namespace, warnings: list[str])
         shown.append(f"Always giving the most common training answer scores {usual:.1%}.")
     if plan.changes and not arguments.no_controls:
         random, cost = study.random_control(plan, split=split, draws=DRAWS[split]), study.perplexity(plan)
-        fields |= {
-            "random": dict(zip(random["subtask"], random["accuracy"], strict=True)),
-            "perplexity": records(cost),
-        }
+        fields |= {"random": dict(zip(random["subtask"], random["accuracy"], strict=True)), "perplexity": records(cost)}
         table["random components"] = [f"{share:.1%}" for share in random["accuracy"]]
         shown += ["Perplexity on held-out text:", cost]
     lead = f"The plan changes {len(plan.changes)} components. {found.sentence}"
@@ -105,17 +95,7 @@ def _tested(study: Study, plan: Plan, arguments: Namespace, warnings: list[str])
 def explain(arguments: Namespace) -> Output:
     prompt, plan, scoring = prompt_of(arguments), plan_of(arguments), scoring_of(arguments)
     found = study_of(arguments).explain(prompt, plan, expect=arguments.expect, scoring=scoring)
-    names = (
-        "tokens",
-        "predicted",
-        "expected",
-        "rival",
-        "margin",
-        "verdict",
-        "sentence",
-        "warnings",
-        "provenance",
-    )
+    names = ("tokens", "predicted", "expected", "rival", "margin", "verdict", "sentence", "warnings", "provenance")
     parts = found.parts
     shown: list[str | pd.DataFrame] = [
         "Tokens: " + " | ".join(map(token_label, found.tokens)),

@@ -13,11 +13,7 @@ _MAX_PROMPT_BYTES = 5_000_000
 def study_of(arguments: Namespace, model: str | None = None) -> Study:
     task = {name: getattr(arguments, name) for name in ("task", "seed", "add_space") if name in arguments}
     return Study(
-        model or arguments.model,
-        device=arguments.device,
-        dtype=arguments.dtype,
-        bos=not arguments.no_bos,
-        **task,
+        model or arguments.model, device=arguments.device, dtype=arguments.dtype, bos=not arguments.no_bos, **task
     )
 
 

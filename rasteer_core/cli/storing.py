@@ -31,10 +31,7 @@ def warm(arguments: Namespace) -> Output:
     for bench in benches:
         warming.warm(bench, experiments=arguments.experiments)
         bench.engine.release()
-    fields = {
-        "models": [bench.provenance("warm", {}) for bench in benches],
-        "provenance": {"format": FORMAT},
-    }
+    fields = {"models": [bench.provenance("warm", {}) for bench in benches], "provenance": {"format": FORMAT}}
     return Output(fields, [f"{bench.name} is ready, and needs no network." for bench in benches])
 
 

@@ -51,9 +51,7 @@ def _result(visit: Visit, found: Evaluation, scales: dict[str, float], split: st
         if scales:
             draws = DRAWS[split]
             random = visit.later(
-                "Steering random components",
-                [scales, split],
-                lambda: random_control(bench, scales, split, draws),
+                "Steering random components", [scales, split], lambda: random_control(bench, scales, split, draws)
             )
         if random is not None:
             mean = random["accuracy"].mean()

@@ -74,8 +74,4 @@ def _suggestions(visit: Visit, prompt: str) -> None:
         heading(title, "faulty", "direct effect")
         with st.container(horizontal=True):
             for head in chosen[:_SUGGESTIONS]:
-                st.button(
-                    f"{head.name} ({found.part(head):+.2f})",
-                    on_click=visit.set_by_hand,
-                    args=(head.name, scale),
-                )
+                st.button(f"{head.name} ({found.part(head):+.2f})", on_click=visit.set_by_hand, args=(head.name, scale))

@@ -60,13 +60,7 @@ def _plan_controls(visit: Visit, component: Component) -> None:
     name, hand = component.name, visit.view.hand
     now = visit.plan.scales.get(name, 1.0)
     scale = st.slider(
-        "Its scale in the plan",
-        0.0,
-        max(MOST_BY_HAND, now),
-        now,
-        0.05,
-        help=tip("scale"),
-        key=f"scale of {name}",
+        "Its scale in the plan", 0.0, max(MOST_BY_HAND, now), now, 0.05, help=tip("scale"), key=f"scale of {name}"
     )
     with st.container(horizontal=True):
         is_set = st.button("Set this scale", type="primary")

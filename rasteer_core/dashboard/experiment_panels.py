@@ -68,10 +68,7 @@ def humaneval_panel(visit: Visit) -> None:
     )
     st.code(shlex.join(["rasteer", "humaneval", name, "--plan", "plan.json"]), "bash")
     for number, found in enumerate(results):
-        heading(
-            f"Run {number + 1}: a plan of {len(found.provenance['settings']['scales'])} components",
-            "95% interval",
-        )
+        heading(f"Run {number + 1}: a plan of {len(found.provenance['settings']['scales'])} components", "95% interval")
         left, right = st.columns(2)
         with left:
             chart(pass_rates(found.table), found.provenance, key=str(number))

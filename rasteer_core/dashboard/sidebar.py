@@ -25,10 +25,7 @@ def choices(visit: Visit) -> None:
             visit.change(model=typed or view.model)
 
         st.text_input(
-            "Or any hub id or folder",
-            key="other model",
-            on_change=open_typed,
-            placeholder="Qwen/Qwen2.5-0.5B",
+            "Or any hub id or folder", key="other model", on_change=open_typed, placeholder="Qwen/Qwen2.5-0.5B"
         )
     tasks = list(dict.fromkeys([*BUILT_IN, view.task]))
     st.selectbox(

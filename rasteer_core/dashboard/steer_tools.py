@@ -38,10 +38,7 @@ def map_tool(visit: Visit, prompt: str) -> None:
         visit.change(k=int(k), scale=float(scale))
 
     wins = int((found.margins > 0).sum())
-    heading(
-        f"The answer wins (✓) in {wins} of {found.margins.size} settings. Click one to set the sliders.",
-        "margin",
-    )
+    heading(f"The answer wins (✓) in {wins} of {found.margins.size} settings. Click one to set the sliders.", "margin")
     chart(margin_cells(found, view.k, view.scale), found.provenance, set_sliders)
 
 
@@ -112,9 +109,5 @@ def fit_tool(visit: Visit, _: str) -> None:
         chart(plan_map(found.scales, bench.shape), found.provenance, lambda name: visit.change(component=name))
     if ranking := visit.ranking:
         with right:
-            chart(
-                head_scores(ranking, bench.shape),
-                ranking.provenance,
-                lambda name: visit.change(component=name),
-            )
+            chart(head_scores(ranking, bench.shape), ranking.provenance, lambda name: visit.change(component=name))
     draw_curve(found.curve)

@@ -96,12 +96,7 @@ def clickable_table(table: pd.DataFrame, key: str, on_click: Callable[[int], Non
             on_click(row)
 
     st.dataframe(
-        table,
-        key=own,
-        on_select=clicked,
-        selection_mode=["single-row", "single-cell"],
-        hide_index=True,
-        **options,
+        table, key=own, on_select=clicked, selection_mode=["single-row", "single-cell"], hide_index=True, **options
     )
 
 

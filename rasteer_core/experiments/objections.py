@@ -59,12 +59,7 @@ def mean_output(trial: Trial) -> Finding:
     order = trial.order()
     top = trial.curve(RASTEER, order)
     constants = [
-        labelled(
-            _with_constants(trial, top_scales(order, k, scale)).table,
-            series="mean output",
-            top_k=k,
-            scale=scale,
-        )
+        labelled(_with_constants(trial, top_scales(order, k, scale)).table, series="mean output", top_k=k, scale=scale)
         for k, scale in steps("Adding mean outputs", list(zip(trial.effort.top_ks, scales_in(top), strict=True)))
     ]
     note = (

@@ -44,10 +44,7 @@ HUMANEVAL = {
 
 
 def beside_the_paper(
-    ranking: Ranking,
-    unsteered: Outcomes,
-    curve: pd.DataFrame | None = None,
-    arithmetic: pd.DataFrame | None = None,
+    ranking: Ranking, unsteered: Outcomes, curve: pd.DataFrame | None = None, arithmetic: pd.DataFrame | None = None
 ) -> pd.DataFrame:
     """Our figures beside the paper's, for whatever it reports on this model. It may be empty."""
     model = ranking.provenance["model"]

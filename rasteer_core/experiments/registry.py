@@ -26,25 +26,13 @@ class Experiment:
 
 EXPERIMENTS = {
     "top-k": Experiment(
-        "Accuracy against k",
-        "Do heads, neurons or both steer best? (Figure 3)",
-        PAPER,
-        rankings.kinds,
-        Cost(curves=3),
+        "Accuracy against k", "Do heads, neurons or both steer best? (Figure 3)", PAPER, rankings.kinds, Cost(curves=3)
     ),
     "metrics": Experiment(
-        "Ranking metric",
-        "Does F1 rank better than recall or precision?",
-        PAPER,
-        rankings.metrics,
-        Cost(curves=3),
+        "Ranking metric", "Does F1 rank better than recall or precision?", PAPER, rankings.metrics, Cost(curves=3)
     ),
     "tau": Experiment(
-        "Promotion threshold τ",
-        "Does the result depend on τ?",
-        PAPER,
-        rankings.promotion_thresholds,
-        Cost(points=6),
+        "Promotion threshold τ", "Does the result depend on τ?", PAPER, rankings.promotion_thresholds, Cost(points=6)
     ),
     "threshold": Experiment(
         "Accuracy threshold",
@@ -76,11 +64,7 @@ EXPERIMENTS = {
         Cost(points=4, prompts=4 * SCAN),
     ),
     "controls": Experiment(
-        "Random and bottom heads",
-        "Would any components do?",
-        OBJECTIONS,
-        objections.any_components,
-        Cost(curves=2.7),
+        "Random and bottom heads", "Would any components do?", OBJECTIONS, objections.any_components, Cost(curves=2.7)
     ),
     "random-network": Experiment(
         "A random network",
@@ -90,11 +74,7 @@ EXPERIMENTS = {
         Cost(points=2, prompts=SCAN),
     ),
     "mean-output": Experiment(
-        "Constant biases",
-        "Is the gain just a constant push?",
-        OBJECTIONS,
-        objections.mean_output,
-        Cost(curves=1.3),
+        "Constant biases", "Is the gain just a constant push?", OBJECTIONS, objections.mean_output, Cost(curves=1.3)
     ),
     "restricted": Experiment(
         "Restricted output",
@@ -146,12 +126,7 @@ def run_cached(trial: Trial, name: str, options: dict[str, Any], compute: Callab
         found = compute()
         return replace(found, notes=[trial.effort.label, *found.notes])
 
-    settings = {
-        "name": name,
-        "effort": asdict(trial.effort),
-        "scoring": asdict(trial.scoring),
-        "plan": trial.given,
-    }
+    settings = {"name": name, "effort": asdict(trial.effort), "scoring": asdict(trial.scoring), "plan": trial.given}
     return trial.bench.cached("experiment", settings | options, Finding, with_label)
 
 

@@ -30,11 +30,7 @@ def attention(table: pd.DataFrame) -> Chart:
     labels = [f"{token_text(token[:20])}  ({place})" for place, token in shown["token"].items()]
     figure = go.Figure(go.Bar(x=shown["attention"], orientation="h", marker_color=UNSTEERED, hoverinfo="x"))
     figure.update_yaxes(
-        tickvals=list(range(len(shown))),
-        ticktext=labels,
-        autorange="reversed",
-        showgrid=False,
-        zeroline=False,
+        tickvals=list(range(len(shown))), ticktext=labels, autorange="reversed", showgrid=False, zeroline=False
     )
     figure.update_xaxes(title_text="Attention from the last position", range=[0, 1], tickformat=".0%")
     return finish("attention", figure, _labelled(table), max(460, 19 * len(shown)), top=10)

@@ -82,11 +82,7 @@ def tug_of_war(votes: Mapping[str, Vote], opened: str | None = None) -> Chart:
         range=[ends.min() - room, ends.max() + room], zeroline=True, zerolinecolor=RULE, zerolinewidth=2
     )
     figure.update_yaxes(
-        tickvals=list(table.index),
-        ticktext=table["label"],
-        range=[last + 0.6, -0.6],
-        showgrid=False,
-        zeroline=False,
+        tickvals=list(table.index), ticktext=table["label"], range=[last + 0.6, -0.6], showgrid=False, zeroline=False
     )
     data = pd.concat([each.drop(columns="label").assign(side=side) for side, each in tables.items()])
     return finish("tug-of-war", figure, data, max(380, 150 + 28 * len(table)), showlegend=False)

@@ -9,15 +9,7 @@ from rasteer_core.display import plain_html
 from rasteer_core.experiments.circuit import FAITHFUL
 from rasteer_core.experiments.trial import Finding, is_curve
 from rasteer_core.figures import style
-from rasteer_core.figures.style import (
-    Chart,
-    colour_axis,
-    finish,
-    head_maps,
-    interval_bars,
-    panels,
-    translucent,
-)
+from rasteer_core.figures.style import Chart, colour_axis, finish, head_maps, interval_bars, panels, translucent
 
 _CONTROLS = ("random", "bottom", "most common answer", "mean output", "circuit")
 _DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
@@ -118,10 +110,7 @@ def finding_charts(finding: Finding, shape: Shape) -> list[Chart]:
     table = finding.table
     charts = [accuracy_curves(table) if is_curve(table) else accuracy_groups(table)]
     if "effects" in finding.details:
-        charts += [
-            effect_map(finding.details["effects"], shape),
-            faithfulness_curve(finding.details["faithfulness"]),
-        ]
+        charts += [effect_map(finding.details["effects"], shape), faithfulness_curve(finding.details["faithfulness"])]
     return charts
 
 
@@ -131,8 +120,5 @@ def pass_rates(table: pd.DataFrame) -> Chart:
         go.Bar(x=table["run"], y=table["pass@1"], error_y=interval_bars(table, "pass@1"), marker_color=colours)
     )
     return finish(
-        "humaneval",
-        figure.update_yaxes(title_text="pass@1", tickformat=".0%", rangemode="tozero"),
-        table,
-        260,
+        "humaneval", figure.update_yaxes(title_text="pass@1", tickformat=".0%", rangemode="tozero"), table, 260
     )

@@ -51,10 +51,7 @@ def head_scores(ranking: Ranking, shape: Shape) -> Chart:
 def neuron_accuracy(ranking: Ranking, page: int) -> Chart:
     """One page of the scored neurons, in rank order, counted from 1."""
     neurons = ranking.of_kind("neurons")[(page - 1) * NEURONS_ON_A_PAGE :][:NEURONS_ON_A_PAGE]
-    values, labels = (
-        ranking.accuracy[[ranking.places[each] for each in neurons]],
-        [each.name for each in neurons],
-    )
+    values, labels = (ranking.accuracy[[ranking.places[each] for each in neurons]], [each.name for each in neurons])
     names = np.repeat(np.array(labels)[:, None], len(ranking.subtasks), 1)
     hover = np.array([f"{name}: {value:.0%}" for name, value in zip(names.flat, values.flat, strict=True)])
     figure = go.Figure(cells(values, names, hover, coloraxis="coloraxis"))
@@ -112,10 +109,7 @@ def precision_recall(ranking: Ranking) -> Chart:
 def accuracy_histograms(ranking: Ranking, kind: str) -> Chart:
     subtasks = ranking.subtasks[:MOST_PANELS]
     figure, places, rows = panels(subtasks)
-    accuracy, edges = (
-        ranking.accuracy[[ranking.places[each] for each in ranking.of_kind(kind)]],
-        np.arange(11) / 10,
-    )
+    accuracy, edges = (ranking.accuracy[[ranking.places[each] for each in ranking.of_kind(kind)]], np.arange(11) / 10)
     counts = {name: np.histogram(accuracy[:, number], edges)[0] for number, name in enumerate(subtasks)}
     for own, place in zip(counts.values(), places, strict=True):
         figure.add_bar(x=edges[:-1] + 0.05, y=own, marker_color=RELIABLE, hovertemplate="%{y}<extra></extra>", **place)

@@ -21,13 +21,7 @@ RELIABLE, HALF_RELIABLE = "#8E4FC2", "#CC79A7"
 RULE = "rgba(128,128,128,0.7)"
 _NOTHING = "rgba(128,128,128,0.07)"
 
-SIGNED = [
-    [0, AGAINST],
-    [0.499, "rgba(213,94,0,0.03)"],
-    [0.5, _NOTHING],
-    [0.501, "rgba(31,131,195,0.03)"],
-    [1, FOR],
-]
+SIGNED = [[0, AGAINST], [0.499, "rgba(213,94,0,0.03)"], [0.5, _NOTHING], [0.501, "rgba(31,131,195,0.03)"], [1, FOR]]
 RELIABILITY = [[0, "rgba(142,79,194,0.05)"], [1, RELIABLE]]
 SIDES = {"Unsteered": UNSTEERED, "Steered": STEERED}
 PANELS_IN_A_ROW = 4

@@ -47,10 +47,7 @@ def run_humaneval(
     samples_folder: str | Path | None,
 ) -> HumanEval:
     require_range("The number of new tokens", max_new_tokens, 1, MAX_NEW_TOKENS)
-    settings = {
-        "problems": digest([asdict(problem) for problem in problems]),
-        "max_new_tokens": max_new_tokens,
-    }
+    settings = {"problems": digest([asdict(problem) for problem in problems]), "max_new_tokens": max_new_tokens}
 
     def samples(own: dict[str, float]) -> list[Sample]:
         def compute() -> Completions:

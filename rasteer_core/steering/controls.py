@@ -45,11 +45,7 @@ def random_control(
     accuracy = np.stack([table["accuracy"] for table in tables])
     low, high = zip(*map(wilson, accuracy.mean(0), tables[0]["n"]), strict=True)
     return tables[0].assign(
-        accuracy=accuracy.mean(0),
-        low=low,
-        high=high,
-        lowest_draw=accuracy.min(0),
-        highest_draw=accuracy.max(0),
+        accuracy=accuracy.mean(0), low=low, high=high, lowest_draw=accuracy.min(0), highest_draw=accuracy.max(0)
     )
 
 

@@ -118,11 +118,7 @@ def complete_all(
 
 
 def _decode(
-    bench: Workbench,
-    rows: list[Row],
-    most: int,
-    is_finished: Callable[[str], bool],
-    on_step: Callable[[], None],
+    bench: Workbench, rows: list[Row], most: int, is_finished: Callable[[str], bool], on_step: Callable[[], None]
 ) -> None:
     from rasteer_core.backend.decoder import Decoder
 

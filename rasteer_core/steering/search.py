@@ -83,10 +83,5 @@ def margin_map(
             margins = [margin_of(logits, subject)[0] for logits in each_next_logits(bench.model, requests)]
         return MarginMap(list(MAP_TOP_KS), list(SCALES), np.reshape(margins, (len(SCALES), -1)))
 
-    settings = {
-        "prompt": prompt,
-        "expect": expect,
-        "order": [each.name for each in order],
-        "by_hand": by_hand,
-    }
+    settings = {"prompt": prompt, "expect": expect, "order": [each.name for each in order], "by_hand": by_hand}
     return bench.cached("margin-map", settings, MarginMap, compute)

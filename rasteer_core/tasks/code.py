@@ -10,13 +10,7 @@ from itertools import zip_longest
 
 from rasteer_core.tasks.brackets import read_brackets
 from rasteer_core.tasks.corpus import library_files, read_source, split_of
-from rasteer_core.tasks.parentheses import (
-    DEPTHS,
-    closing_example,
-    paper_template,
-    template_examples,
-    varied_template,
-)
+from rasteer_core.tasks.parentheses import DEPTHS, closing_example, paper_template, template_examples, varied_template
 from rasteer_core.tasks.task import SPLITS, Example, Task
 
 _CONTEXT_LINES = 2
