@@ -46,7 +46,7 @@ def expect_query(page, **wanted):
     page.wait_for_function(
         """wanted => { const found = new URLSearchParams(location.search);
             return found.size == Object.keys(wanted).length && [...found].every(([k, v]) => wanted[k] === v) }""",
-        arg=wanted,
+        arg={"model": "openai-community/gpt2", **wanted},
     )
 
 
@@ -88,6 +88,23 @@ def test_a_click_on_the_map_sets_the_sliders(visit):
     click_point(page, "margin-map", 13 * 2 + 4)
     expect(answer(page)).to_have_text("))) ×3")
     expect_query(page, k="5", scale="1.3")
+
+
+def test_back_and_forward_undo_and_redo_a_setting(visit):
+    page = visit("/steer?tool=save")
+    expect(answer(page)).to_have_text(")) ×2")
+    expect_query(page, tool="save")
+    click_slider(page, "Top-k", 5 / 60)
+    expect_query(page, k="5", tool="save")
+    for move, said, top_k in ((page.go_back, ")) ×2", "0"), (page.go_forward, "))) ×3", "5")):
+        move()
+        expect(answer(page)).to_have_text(said)
+        expect(slider(page, "Top-k").get_by_test_id("stSliderThumbValue")).to_have_text(top_k)
+    page.get_by_role("link", name="Learn").click()
+    expect(page.get_by_text("Step 1 of")).to_be_visible()
+    expect_query(page, k="5", tool="save")
+    page.go_back()
+    expect_query(page, k="5", tool="save")
 
 
 def test_a_cell_or_a_name_opens_a_component_and_its_link_reopens_it(visit):

@@ -31,6 +31,7 @@ def run_page(page: Callable[[], None], *, needs_model: bool) -> None:
     st.html(STYLE)
     try:
         visit = current_visit()
+        visit.follow_history()
         visit.waiter.begin_run()
         _draw(visit, page, needs_model)
         visit.waiter.end_run()

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 import streamlit as st
+from streamlit.runtime.scriptrunner import get_script_run_ctx
 
 from rasteer_core.analysis.record import Scan, cached_scan
 from rasteer_core.analysis.scores import Ranking, Scoring
@@ -36,8 +37,7 @@ def current_visit() -> "Visit":
 class Visit:
     def __init__(self) -> None:
         self.policy, self.waiter = server_policy(), Waiter()
-        query = {"model": self.policy.first_model} | st.query_params.to_dict()
-        self.view, self.notices = from_query(query)
+        self.view, self.notices = self._view_in_url()
         # The last plan that was loaded or fitted, so that saving it again keeps its provenance.
         self.adopted: Plan | None = None
         self._opened: tuple[object, Workbench] | None = None
@@ -70,8 +70,17 @@ class Visit:
 
         return {"key": key, "on_change": changed}
 
+    def _view_in_url(self) -> tuple[View, list[str]]:
+        return from_query({"model": self.policy.first_model} | st.query_params.to_dict())
+
+    def follow_history(self) -> None:
+        """After Back or Forward the address decides. At any other time it may lag behind the view."""
+        # Streamlit's page links leave a bare address in the history. Ours always name the model.
+        if getattr(get_script_run_ctx(), "is_history_navigation", False) and st.query_params:
+            self.view, self.notices = self._view_in_url()
+
     def write_url(self) -> None:
-        if (query := to_query(self.view)) != st.query_params.to_dict():
+        if (query := {"model": self.view.model} | to_query(self.view)) != st.query_params.to_dict():
             st.query_params.from_dict(query)
 
     # The model
