@@ -18,8 +18,9 @@ from tokenizers import decoders, models, normalizers
 
 from rasteer_core import Plan, RasteerError, Study
 from rasteer_core.analysis.inspection import activity, inspect
-from rasteer_core.backend import catalog, loading, placement
+from rasteer_core.backend import catalog, kernels, loading, placement
 from rasteer_core.backend.decomposition import check_parts_sum
+from rasteer_core.backend.inference import next_logits
 from rasteer_core.backend.packing import pack_tree, tree_order
 from rasteer_core.backend.queue import QUEUE, ModelQueue
 from rasteer_core.backend.tokenizer import Tokenizer
@@ -27,7 +28,7 @@ from rasteer_core.components import Component
 from rasteer_core.progress import CancelledError, Ticket, holding
 from rasteer_core.study import workbench_of
 from tests.reference import Reference
-from tests.tiny import small_task
+from tests.tiny import CONTEXT, small_task
 
 GB = 10**9
 
@@ -170,6 +171,36 @@ def test_the_size_is_known_from_the_config(tiny, family):
         p.numel() for name, p in Reference(tiny(family)).model.named_parameters() if p.ndim == 2 and "wpe" not in name
     ]
     assert catalog.count_parameters(config) == sum(weights)
+
+
+def test_the_loaded_size_counts_the_bridges_own_copies(pair):
+    model = workbench_of(pair[0]).model
+    matrices = [p.untyped_storage() for p in model._bridge.parameters() if p.ndim == 2]
+    held = sum({each.data_ptr(): each.nbytes() // 4 for each in matrices}.values())
+    positions = CONTEXT * 32 * (model.config["model_type"] == "gpt2")
+    assert catalog.count_loaded_parameters(model.config) == held - positions
+
+
+def test_running_out_of_memory_while_loading_is_explained(tiny, tmp_path, monkeypatch):
+    def cramped(*_, **__):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    monkeypatch.setattr(loading.TransformerBridge, "boot_transformers", cramped)
+    with pytest.raises(RasteerError, match="Memory ran out while loading"):
+        Study(shutil.copytree(tiny(), tmp_path / "model")).explain("f(1")
+
+
+@pytest.mark.parametrize("onednn", [False, True])
+def test_either_cpu_kernel_gives_plain_transformers_logits(tiny, family, tmp_path, monkeypatch, onednn):
+    if onednn and not kernels.has_onednn():
+        pytest.skip("this torch has no oneDNN")
+    monkeypatch.setattr(kernels, "prefers_onednn", lambda: onednn)
+    calls, project = [], kernels._project
+    monkeypatch.setattr(kernels, "_project", lambda *arguments: calls.append(1) or project(*arguments))
+    model = workbench_of(Study(shutil.copytree(tiny(family), tmp_path / "model"), device="cpu")).model
+    expected = Reference(tiny(family)).logits([5, 9, 2], {"L1H1": 2})
+    np.testing.assert_allclose(next_logits(model, (5, 9, 2), {"L1H1": 2}), expected, atol=2e-4)
+    assert bool(calls) == onednn
 
 
 def test_weights_are_shared_and_then_freed(tiny, tmp_path):

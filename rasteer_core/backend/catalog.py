@@ -85,3 +85,9 @@ def count_block_parameters(config: dict[str, Any]) -> int:
 def count_parameters(config: dict[str, Any]) -> int:
     tied = config.get("tie_word_embeddings", config["model_type"] == "gpt2")
     return count_block_parameters(config) + config["vocab_size"] * width_of(config) * (1 if tied else 2)
+
+
+def count_loaded_parameters(config: dict[str, Any]) -> int:
+    """Pythia's queries, keys and values are interleaved in one matrix, and TransformerLens keeps a split copy."""
+    is_copied = config["model_type"] == "gpt_neox"
+    return count_parameters(config) + is_copied * shape_of(config).layers * 3 * width_of(config) ** 2

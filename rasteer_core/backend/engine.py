@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rasteer_core.backend import hub
-from rasteer_core.backend.catalog import BYTES, count_parameters
+from rasteer_core.backend.catalog import BYTES, count_loaded_parameters, count_parameters
 from rasteer_core.backend.source import Source, folder_revision, is_imported
 from rasteer_core.errors import RasteerError, WeightsNeededError, require_choice
 from rasteer_core.progress import NotCachedError, current_ticket, stage
@@ -136,7 +136,7 @@ def _dtype_key(source: Source) -> str:
 
 
 def _held_bytes() -> int:
-    return sum(count_parameters(e.source.config) * BYTES[e.dtype] for e in loaded_engines())
+    return sum(count_loaded_parameters(e.source.config) * BYTES[e.dtype] for e in loaded_engines())
 
 
 def _place(source: Source, device: str, dtype: str, reclaimable: int = 0) -> "Placement":
@@ -145,7 +145,7 @@ def _place(source: Source, device: str, dtype: str, reclaimable: int = 0) -> "Pl
     with stage("Starting PyTorch"), _loading_lock:
         from rasteer_core.backend.placement import place
 
-    return place(source.name, count_parameters(source.config), device, dtype, reclaimable)
+    return place(source.name, count_loaded_parameters(source.config), device, dtype, reclaimable)
 
 
 def _return_memory() -> None:

@@ -2,23 +2,21 @@
 
 import copy
 import logging
-import math
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 from transformer_lens.model_bridge import TransformerBridge
-from transformers.activations import NewGELUActivation
-from transformers.pytorch_utils import Conv1D
 
+from rasteer_core.backend import kernels
 from rasteer_core.backend.catalog import context_length
 from rasteer_core.backend.decomposition import check_parts_sum
 from rasteer_core.backend.model import Model
 from rasteer_core.backend.placement import Placement, free_memory
 from rasteer_core.backend.source import Source
 from rasteer_core.backend.tokenizer import Tokenizer
-from rasteer_core.errors import RasteerError
+from rasteer_core.errors import OutOfMemoryError, RasteerError
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
@@ -64,38 +62,23 @@ def load_tokenizer(source: Source, folder: Path) -> Any:
 def load_model(source: Source, folder: Path, placement: Placement, random_seed: int | None = None) -> Model:
     tokenizer = load_tokenizer(source, folder)
     plain = load_plain(source, folder, placement, random_seed).eval()
-    _prepare(plain, detach_from_files=source.is_local)
-    # The bridge gives a tokenizer a BOS and padding of its own choice, so it gets a copy.
-    bridge = TransformerBridge.boot_transformers(str(folder), hf_model=plain, tokenizer=copy.deepcopy(tokenizer))
-    plain.requires_grad_(False)
-    vocabulary_size = source.config["vocab_size"]
-    model = Model(bridge, Tokenizer(tokenizer, context_length(source.config), vocabulary_size), source.config)
-    check_parts_sum(model, source.name)
-    return model
-
-
-def _prepare(plain: Any, *, detach_from_files: bool) -> None:
-    if detach_from_files:
+    if source.is_local:
         # Weights are mapped from their file, and would change under us if it were overwritten.
         for parameter in plain.parameters():
             if parameter.device.type == "cpu":
                 parameter.data = parameter.data.clone()
-    for module in list(plain.modules()):
-        if isinstance(module, Conv1D):
-            # The same values in nn.Linear's memory order, which a CPU multiplies faster for short prompts.
-            module.weight.data = module.weight.data.T.contiguous().T
-        if isinstance(getattr(module, "act", None), NewGELUActivation):
-            module.act = _InPlaceGELU()
-
-
-class _InPlaceGELU(NewGELUActivation):
-    """GPT-2's activation to the bit, in half the time.
-
-    torch's fused GELU is as fast, but underflows to 0 at another input, and that changes some neurons' scores.
-    """
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        if x.requires_grad:
-            return torch.nn.functional.gelu(x, approximate="tanh")
-        inner = (x * x).mul_(x).mul_(0.044715).add_(x).mul_(math.sqrt(2 / math.pi))
-        return inner.tanh_().add_(1).mul_(x).mul_(0.5)
+    try:
+        kernels.tune_plain(plain)
+        # The bridge gives a tokenizer a BOS and padding of its own choice, so it gets a copy.
+        bridge = TransformerBridge.boot_transformers(str(folder), hf_model=plain, tokenizer=copy.deepcopy(tokenizer))
+    except torch.OutOfMemoryError as error:
+        raise OutOfMemoryError(
+            f"Memory ran out while loading {source.name}. Free some, or try --dtype bfloat16 or a smaller model."
+        ) from error
+    plain.requires_grad_(False)
+    if kernels.prefers_onednn():
+        kernels.use_onednn(bridge)
+    vocabulary_size = source.config["vocab_size"]
+    model = Model(bridge, Tokenizer(tokenizer, context_length(source.config), vocabulary_size), source.config)
+    check_parts_sum(model, source.name)
+    return model

@@ -1,0 +1,56 @@
+"""Faster forms of a model's own arithmetic. They change no formula."""
+
+import math
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers.activations import NewGELUActivation
+from transformers.pytorch_utils import Conv1D
+
+
+def tune_plain(plain: Any) -> None:
+    for module in list(plain.modules()):
+        if isinstance(module, Conv1D):
+            # The same values in nn.Linear's memory order, which a CPU multiplies faster for short prompts.
+            module.weight.data = module.weight.data.T.contiguous().T
+        if isinstance(getattr(module, "act", None), NewGELUActivation):
+            module.act = _InPlaceGELU()
+
+
+def has_onednn() -> bool:
+    return torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
+def prefers_onednn() -> bool:
+    """torch multiplies with Intel's MKL, which on AMD's cores is slower than the oneDNN that it also ships."""
+    return has_onednn() and "AMD" in str(torch.cpu.get_capabilities().get("cpu_name"))
+
+
+def use_onednn(bridge: Any) -> None:
+    """It takes the bridge, because that makes query, key and value projections of its own."""
+    for module in bridge.modules():
+        if isinstance(module, torch.nn.Linear | Conv1D):
+            rows = module.weight.T if isinstance(module, Conv1D) else module.weight
+            if rows.device.type == "cpu" and rows.dtype == torch.float32 and rows.is_contiguous():
+                module.forward = partial(_project, rows, module.bias)
+
+
+def _project(rows: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
+    if x.requires_grad:  # oneDNN's operator has no gradient
+        return torch.nn.functional.linear(x, rows, bias)
+    return torch.ops.mkldnn._linear_pointwise(x, rows, bias, "none", [], "")
+
+
+class _InPlaceGELU(NewGELUActivation):
+    """GPT-2's activation to the bit, in half the time.
+
+    torch's fused GELU is as fast, but underflows to 0 at another input, and that changes some neurons' scores.
+    """
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if x.requires_grad:
+            return torch.nn.functional.gelu(x, approximate="tanh")
+        inner = (x * x).mul_(x).mul_(0.044715).add_(x).mul_(math.sqrt(2 / math.pi))
+        return inner.tanh_().add_(1).mul_(x).mul_(0.5)
