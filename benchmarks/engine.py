@@ -1,6 +1,8 @@
 """The scan, evaluation and fit on GPT-2 Small, beside their baselines, with a check that they agree."""
 
 import argparse
+import itertools
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,20 +11,40 @@ from transformers import AutoModelForCausalLM
 
 from benchmarks import baselines
 from benchmarks.measuring import empty_cache, header, measure, require, row
-from rasteer_core import Scoring, Study
+from rasteer_core import Plan, Scoring, Study
+from rasteer_core.backend.edits import Scales
 from rasteer_core.backend.model import Model
 from rasteer_core.backend.queue import QUEUE
 from rasteer_core.display import size_label
 from rasteer_core.encoding import EncodedTask
-from rasteer_core.steering.evaluation import outcomes
+from rasteer_core.steering.evaluation import outcomes, run_split
 from rasteer_core.study import workbench_of
+from rasteer_core.workbench import Workbench
 
 SAMPLE = 40
 REPEATS = 3
+# After the unsteered run, a plan starts at its first layer: on GPT-2 that is 6, 4 and 1 for these three.
+EVALUATIONS = [
+    ("top 5, with nothing kept", 5, True),
+    *((f"top {k}, after the unsteered run", k, False) for k in (5, 10, 20)),
+]
 
 
 def compare(name: str, ours: float, baseline: float, target: str) -> None:
     row(name, f"{ours:.1f} s", f"{baseline:.1f} s", f"{baseline / ours:.1f}× faster", target)
+
+
+def time_evaluation(bench: Workbench, plain: Any, plan: Plan, cold: bool) -> tuple[float, float]:
+    tests = bench.encoded.split("test")
+    if cold:
+        bench.model.streams.clear()
+    else:
+        run_split(bench, Scales(), "test", None)
+    ours = measure(lambda: outcomes(bench, plan.changes, "test"))
+    hooked = measure(lambda: baselines.hooked_greedy(plain, [item.prompt for item in tests], plan.changes))
+    correct = hooked.value.cpu().numpy() == [item.answer[0] for item in tests]
+    require(bool((correct == ours.value.correct).all()), "the evaluations disagree")
+    return ours.seconds, hooked.seconds
 
 
 def run(with_fit: bool) -> None:
@@ -62,16 +84,11 @@ def side_by_side(study: Study, model: Model, task: EncodedTask, with_fit: bool) 
     )
     compare("Cold scan against batched forwards and a dense lens", scanned.seconds, dense.seconds, "4×, then 5×")
 
-    tests, times = task.split("test"), []
-    for k in range(5, 5 + REPEATS):
-        scales = record.rank().top(k, 1.5).changes
-        ours = measure(lambda scales=scales: outcomes(bench, scales, "test"))  # type: ignore[misc]
-        hooked = measure(lambda scales=scales: baselines.hooked_greedy(plain, [i.prompt for i in tests], scales))  # type: ignore[misc]
-        correct = hooked.value.cpu().numpy() == [item.answer[0] for item in tests]
-        require(bool((correct == ours.value.correct).all()), "the evaluations disagree")
-        times.append((ours.seconds, hooked.seconds))
-    fast, slow = np.median(times, 0)
-    compare(f"One plan on the 600 test prompts (median of {REPEATS})", fast, slow, "4×")
+    scales = itertools.count(1.5, 0.01)  # a new plan each time, so that no result comes from the cache
+    for title, top_k, cold in EVALUATIONS:
+        times = [time_evaluation(bench, plain, record.rank().top(top_k, next(scales)), cold) for _ in range(REPEATS)]
+        fast, slow = np.median(times, 0)
+        compare(f"One plan on the 600 test prompts: {title} (median of {REPEATS})", fast, slow, "4×")
 
     before = model.forwards
     study.scan().rank(Scoring("recall", 0.8, 0.7))

@@ -34,7 +34,7 @@ def use_onednn(bridge: Any) -> None:
         if isinstance(module, torch.nn.Linear | Conv1D):
             rows = module.weight.T if isinstance(module, Conv1D) else module.weight
             if rows.device.type == "cpu" and rows.dtype == torch.float32 and rows.is_contiguous():
-                module.forward = partial(_project, rows, module.bias)
+                vars(module)["forward"] = partial(_project, rows, module.bias)
 
 
 def _project(rows: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
