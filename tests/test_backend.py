@@ -1,8 +1,10 @@
 """Packing, the queue, placement, devices and loading."""
 
+import itertools
 import json
 import shutil
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -20,8 +22,9 @@ from rasteer_core import Plan, RasteerError, Study
 from rasteer_core.analysis.inspection import activity, inspect
 from rasteer_core.backend import catalog, kernels, loading, placement
 from rasteer_core.backend.decomposition import check_parts_sum
+from rasteer_core.backend.hooks import Edit
 from rasteer_core.backend.inference import next_logits
-from rasteer_core.backend.packing import pack_tree, tree_order
+from rasteer_core.backend.packing import pack_tree, pad_rows, tree_order
 from rasteer_core.backend.queue import QUEUE, ModelQueue
 from rasteer_core.backend.tokenizer import Tokenizer
 from rasteer_core.components import Component
@@ -73,6 +76,40 @@ def test_interactive_pieces_go_first_and_unwanted_ones_not_at_all():
     with pytest.raises(CancelledError):
         submit("dropped", wanted=lambda: False)
     assert order == ["slider", "scan", "sweep"]
+
+
+def test_a_background_forward_gives_way_once_and_loses_nothing(bench):
+    model, batch, layers = bench.model, pad_rows([(5, 9, 2)]), []
+    expected = model.call(lambda: model.forward(batch).logits)
+
+    class Interrupted(Edit):
+        """In each attempt's first layer, a slider arrives."""
+
+        def heads(self, layer, z):
+            layers.append(layer)
+            if layer == 0:
+                pool.submit(QUEUE.run, lambda: layers.append("slider"))
+                while not len(QUEUE):
+                    time.sleep(0.01)
+            return z
+
+    with ThreadPoolExecutor(2) as pool, holding(Ticket(interactive=False)):
+        logits = model.call(lambda: model.forward(batch, Interrupted()).logits)
+    assert layers == [0, "slider", 0, 1, 2, "slider"]
+    assert torch.equal(logits, expected)
+
+
+def test_work_that_is_stopped_in_every_forward_gives_the_same_results(tiny, cache_folder, monkeypatch):
+    undisturbed = everything(Study(tiny(), small_task(4), device="cpu"))
+    monkeypatch.setenv("RASTEER_CACHE", str(cache_folder / "disturbed"))
+    monkeypatch.setattr("rasteer_core.backend.queue._DRAWING_SECONDS", 0)
+    layers = itertools.count(1)
+    monkeypatch.setattr(QUEUE, "_is_awaited", lambda: next(layers) % 3 == 0)
+    with holding(Ticket(interactive=False)):
+        disturbed = everything(Study(tiny(), small_task(4), device="cpu"))
+    assert next(layers) > 100
+    for name, values in disturbed.items():
+        np.testing.assert_array_equal(values, undisturbed[name], err_msg=name)
 
 
 def test_out_of_memory_halves_the_chunk_and_goes_on(study, bench, tiny, cache_folder, monkeypatch):

@@ -9,6 +9,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from rasteer_core.backend.packing import Batch
+from rasteer_core.backend.queue import QUEUE
 
 Tap = Callable[[Tensor], Tensor | None]
 
@@ -79,6 +80,7 @@ class Taping:
         return narrowed[0].to(self.device, torch.float32)
 
     def _on_heads(self, layer: int, z: Tensor) -> Tensor:
+        QUEUE.give_way()
         z = self.edit.heads(layer, z)
         if self.record:
             self.trace.z.append(self._kept(self._narrow(z)))
