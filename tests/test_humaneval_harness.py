@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from rasteer_core.errors import RasteerError
-from rasteer_core.humaneval import sandbox
+from rasteer_core.humaneval import sandbox, seccomp
 from rasteer_core.humaneval.grading import STOP_SEQUENCES, Grade, grade, pass_at_1, trim_completion
 from rasteer_core.humaneval.problems import Problem, Sample, load_problems, load_samples, write_samples
 from rasteer_core.humaneval.sandbox import run_sandboxed, sandbox_problem
@@ -204,7 +204,7 @@ def test_an_endless_program_is_killed(bubblewrap, monkeypatch, source):
 @pytest.mark.parametrize("filtered", [True, False])
 def test_there_is_no_network(bubblewrap, monkeypatch, filtered):
     if not filtered:  # The network namespace must hold without the system call filter too.
-        monkeypatch.delitem(sandbox._DENIED_CALLS, "socket")
+        monkeypatch.delitem(seccomp._DENIED_CALLS, "socket")
     with socket.create_server(("127.0.0.1", 0)) as listener:
         outcome = run_sandboxed(f"import socket; socket.socket().connect({listener.getsockname()})")
         assert outcome.reason.startswith("PermissionError" if filtered else "ConnectionRefusedError")
