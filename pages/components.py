@@ -56,7 +56,7 @@ def spread(ranking: Ranking) -> None:
 if (ranked := visit.ranking) is None:
     lead("The heatmaps appear when the scan has finished. The sidebar shows how far it has got.")
 else:
-    lead(ranking_sentence(ranked))
+    lead(ranking_sentence(ranked, "neuron" if visit.view.show == "neurons" else "head"))
     tabs, search = st.columns([3, 1], vertical_alignment="bottom")
     tabs.segmented_control(
         "Show", SHOWS, format_func=SHOWS.__getitem__, required=True, label_visibility="collapsed", **visit.bind("show")

@@ -91,6 +91,13 @@ def test_every_view_draws(show, task):
         assert app.get("plotly_chart"), (page, query)
 
 
+@pytest.mark.parametrize("kind", ["heads", "neurons"])
+def test_the_first_sentence_names_the_best_of_the_kind_shown(show, tiny, kind):
+    best = Study(tiny()).scan().rank().of_kind(kind)[0]
+    page = " ".join(element.proto.body for element in show("components", show=kind).get("html"))
+    assert f"the best, {best.name} " in page
+
+
 def test_an_experiment_gives_an_estimate_then_a_figure(show):
     app = show("experiments", experiment="controls")
     assert "It should take about" in text_of(app.caption)

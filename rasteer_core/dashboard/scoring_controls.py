@@ -49,15 +49,17 @@ def ranked_table(visit: Visit, ranking: Ranking, kind: str | None) -> None:
     csv_button("ranking", whole, ranking.provenance, "ranking")
 
 
-def ranking_sentence(ranking: Ranking) -> str:
-    heads = ranking.of_kind("heads")
-    best, counts = ranking.places[heads[0]], ranking.generality_counts["heads"]
+def ranking_sentence(ranking: Ranking, kind: str) -> str:
+    """`kind` is head or neuron."""
+    if not (own := ranking.of_kind(f"{kind}s")):
+        return f"No {kind} passes the filter, so none is scored."
+    best, counts = ranking.places[own[0]], ranking.generality_counts[f"{kind}s"]
     metric = str(ranking.scoring.metric)
     score = f"{'F1' if metric == 'f1' else metric} {ranking.metrics[metric][best].mean():.2f}"
     if not ranking.has_generality:
-        return f"{counted(counts[1], 'reliable head')} among {len(heads)}; the best is {heads[0].name} ({score})."
+        return f"{counted(counts[1], f'reliable {kind}')} among {len(own)}; the best is {own[0].name} ({score})."
     where = [name for name, reliable in zip(ranking.subtasks, ranking.reliable[best], strict=True) if reliable]
     return (
-        f"{counted(counts[2:].sum(), 'sound head')} and {counted(counts[1], 'specialist')} among {len(heads)}: "
-        f"the best, {heads[0].name} ({score}), is reliable on {' and '.join(where) or 'no sub-task'}."
+        f"{counted(counts[2:].sum(), f'sound {kind}')} and {counted(counts[1], 'specialist')} among {len(own)}: "
+        f"the best, {own[0].name} ({score}), is reliable on {' and '.join(where) or 'no sub-task'}."
     )

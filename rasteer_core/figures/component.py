@@ -21,7 +21,7 @@ def token_logits(top: pd.DataFrame, bottom: pd.DataFrame) -> Chart:
     figure.update_yaxes(
         tickvals=list(table.index), ticktext=labels, autorange="reversed", showgrid=False, zeroline=False
     )
-    return finish("tokens", figure.update_xaxes(title_text="Lens logit"), _labelled(table), 460, top=10)
+    return finish("tokens", figure.update_xaxes(title_text="Lens logit"), _labelled(table), 480)
 
 
 def attention(table: pd.DataFrame) -> Chart:
@@ -33,7 +33,7 @@ def attention(table: pd.DataFrame) -> Chart:
         tickvals=list(range(len(shown))), ticktext=labels, autorange="reversed", showgrid=False, zeroline=False
     )
     figure.update_xaxes(title_text="Attention from the last position", range=[0, 1], tickformat=".0%")
-    return finish("attention", figure, _labelled(table), max(460, 19 * len(shown)), top=10)
+    return finish("attention", figure, _labelled(table), max(480, 20 * len(shown)))
 
 
 def neuron_activation(profile: pd.DataFrame) -> Chart:
@@ -43,7 +43,7 @@ def neuron_activation(profile: pd.DataFrame) -> Chart:
         go.Bar(x=own["subtask"].map(plain_html), y=own["activation"], error_y=spread, marker_color=UNSTEERED)
     )
     figure.update_xaxes(type="category").update_yaxes(title_text="Activation (mean ± s.d.)", zerolinecolor=RULE)
-    return finish("activation", figure, own, 460, top=10)
+    return finish("activation", figure, own, 480)
 
 
 def neuron_logits(profile: pd.DataFrame) -> Chart:
