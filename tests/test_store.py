@@ -19,6 +19,7 @@ import pytest
 
 from rasteer_core import RasteerError, Study
 from rasteer_core.progress import CancelledError, Ticket, holding
+from rasteer_core.steering.fitting import Recipe, fit
 from rasteer_core.store.bundle import export_bundle, import_bundle
 from rasteer_core.store.results import Store, open_store
 from rasteer_core.study import workbench_of
@@ -196,5 +197,5 @@ def test_results_stored_in_format_1_still_open(rasteer):
     assert study.evaluate(plan).after == stored["after"]
     assert study.explain("f(g(1", plan).margin == stored["margin"]
     assert study.sweep(top_k=[3], scale=1.5).table["accuracy"].tolist() == list(stored["after"].values())
-    assert study.fit(steps=2).plan.scales == stored["fitted"]
+    assert fit(workbench_of(study), Recipe(steps=2, faithfulness=2.0)).plan.scales == stored["fitted"]
     assert not workbench_of(study).engine.loaded

@@ -15,7 +15,7 @@ from rasteer_core.tasks.brackets import read_brackets
 from rasteer_core.tasks.corpus import EDITION
 from rasteer_core.tasks.registry import load_task
 
-HEAD_BUDGETS = (None, 20, 10)
+HEAD_BUDGETS = (None, 30, 20, 10)
 _LINE_TOKENS = 8
 
 

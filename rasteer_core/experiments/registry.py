@@ -106,7 +106,7 @@ EXPERIMENTS = {
         "How few heads are enough?",
         EXTENSIONS,
         extensions.few_heads,
-        Cost(prompts=3 * FIT),
+        Cost(prompts=len(extensions.HEAD_BUDGETS) * FIT),
         in_report=False,
     ),
     "fitted-transfer": Experiment(

@@ -21,7 +21,8 @@ class Recipe:
     learning_rate: float = 0.04
     # The loss is hinge(1 − margin) + sparsity × Σ|log scale| + faithfulness × KL from the unsteered model.
     sparsity: float = 0.005
-    faithfulness: float = 2.0
+    # Chosen on dev with GPT-2 Small: 2 costs 5% in perplexity on code, and 4 leaves 4-paren at 95%.
+    faithfulness: float = 3.0
 
     def __post_init__(self) -> None:
         require_range("The number of steps", self.steps, 1, 100_000)
