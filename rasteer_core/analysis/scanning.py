@@ -50,6 +50,8 @@ def run_scan(model: Model, task: EncodedTask, subtasks: list[str], checkpoints: 
             measured = scanner.measure(sequences, z, m, answers, groups)
             for name, values in measured.items():
                 record[name][block] = values
+            # Otherwise they would live on while the next block's are made.
+            del z, m, measured
     return Scan(
         names=[component.name for component in scanner.components],
         subtasks=subtasks,
