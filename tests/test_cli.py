@@ -1,5 +1,6 @@
 """The command line's promised fields, and its refusals."""
 
+import io
 import shlex
 import subprocess
 import sys
@@ -28,6 +29,13 @@ def test_help_names_every_experiment(capsys):
         main(["experiment", "--help"])
     text = "".join(capsys.readouterr().out.split())
     assert all(name in text for name in EXPERIMENTS)
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "cp1252"])
+def test_text_that_the_terminal_cannot_encode_is_escaped(tiny, task_file, monkeypatch, encoding):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), encoding))
+    assert main(["explain", str(tiny()), "--task", str(task_file), "--prompt", "f( g(1"]) == 0
+    assert rb"\u2423" in written.getvalue()
 
 
 def test_no_command_means_the_app():

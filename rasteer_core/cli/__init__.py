@@ -1,5 +1,6 @@
 """The `rasteer` command. Arguments are parsed before anything heavy is imported."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -9,6 +10,9 @@ from rasteer_core.errors import RasteerError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A Windows pipe or a C locale cannot encode every token, nor our own τ and ×.
+        sys.stdout.reconfigure(errors="backslashreplace")
     arguments = parse(sys.argv[1:] if argv is None else argv)
     from rasteer_core.display import printable
 
