@@ -8,7 +8,8 @@ SHARE_COLUMNS = ("accuracy", "low", "high", "lowest_draw", "highest_draw", "pass
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; max-width: 68rem; margin: 2rem auto; padding: 0 1rem; color: #1c1e21 }
-table { border-collapse: collapse; margin: .8rem 0 } th, td { padding: .15rem .8rem; text-align: right }
+table { border-collapse: collapse; margin: .8rem 0; display: block; overflow-x: auto }
+th, td { padding: .15rem .5rem; text-align: right }
 th { border-bottom: 1px solid #888 } td:first-child, th:first-child { text-align: left }
 pre { background: #f2f3f5; padding: .6rem; white-space: pre-wrap } .note { color: #555; font-size: .9rem }
 .lead { font-weight: 600 } .whole { break-inside: avoid } .new-page { break-before: page }

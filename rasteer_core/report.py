@@ -48,7 +48,7 @@ def write_report(trial: Trial, out: str | Path) -> Path:
         table_html(paper) if len(paper) else tag("p", "The paper has no figures for this model and task."),
         tag("h2", "The scan"),
         _drawn(head_accuracy(ranking, bench.shape)),
-        table_html(ranking.table.head(10)),
+        table_html(ranking.table.head(10).round(3)),
         *sections,
     ]
     write_file(target, page(f"RaSTEER on {bench.name}", body, get_plotlyjs()).encode())
