@@ -56,7 +56,8 @@ def spread(ranking: Ranking) -> None:
 if (ranked := visit.ranking) is None:
     lead("The heatmaps appear when the scan has finished. The sidebar shows how far it has got.")
 else:
-    lead(ranking_sentence(ranked, "neuron" if visit.view.show == "neurons" else "head"))
+    kind_shown = {"heads": "head", "neurons": "neuron"}.get(visit.view.show)
+    lead(ranking_sentence(ranked, kind_shown or "head"))
     tabs, search = st.columns([3, 1], vertical_alignment="bottom")
     tabs.segmented_control(
         "Show", SHOWS, format_func=SHOWS.__getitem__, required=True, label_visibility="collapsed", **visit.bind("show")
@@ -67,4 +68,4 @@ else:
     if len(ranked.subtasks) > figures.MOST_PANELS:
         note(f"Panels show the first {figures.MOST_PANELS} sub-tasks. The table has them all.")
     scoring_controls(visit, ranked)
-    ranked_table(visit, ranked, {"heads": "head", "neurons": "neuron"}.get(visit.view.show))
+    ranked_table(visit, ranked, kind_shown)
