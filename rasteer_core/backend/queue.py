@@ -31,17 +31,14 @@ class _GaveWayError(Exception):
 
 @dataclass
 class _Piece:
-    order: tuple[bool, int]
+    interactive: bool
+    arrival: int
     run_many: Callable[[list[Any]], list[Any]]
     item: Any
     group: Hashable | None
     outcome: Future[Any] = field(default_factory=Future)
     # Only once, so that a stream of sliders cannot keep a piece from ever finishing.
     has_given_way: bool = False
-
-    @property
-    def interactive(self) -> bool:
-        return not self.order[0]
 
 
 class ModelQueue:
@@ -64,7 +61,7 @@ class ModelQueue:
             return run_many([item])[0]
         ticket = current_ticket()
         ticket.check()
-        piece = _Piece((not ticket.interactive, next(self._arrivals)), run_many, item, group)
+        piece = _Piece(ticket.interactive, next(self._arrivals), run_many, item, group)
         with self._changed:
             if self._worker is None:
                 self._worker = threading.Thread(target=self._work, name="model queue", daemon=True)
@@ -104,7 +101,7 @@ class ModelQueue:
     def _take(self) -> list[_Piece]:
         with self._changed:
             self._changed.wait_for(lambda: self._waiting)
-            first, *others = sorted(self._waiting, key=lambda piece: piece.order)
+            first, *others = sorted(self._waiting, key=lambda piece: (not piece.interactive, piece.arrival))
             alike = [piece for piece in others if first.group is not None and piece.group == first.group]
             taken = [first, *alike][:_MOST_MERGED]
             self._waiting = [piece for piece in others if all(piece is not each for each in taken)]
