@@ -60,7 +60,11 @@ else:
     lead(ranking_sentence(ranked, kind_shown or "head"))
     tabs, search = st.columns([3, 1], vertical_alignment="bottom")
     tabs.segmented_control(
-        "Show", SHOWS, format_func=SHOWS.__getitem__, required=True, label_visibility="collapsed", **visit.bind("show")
+        "Show",
+        format_func=SHOWS.__getitem__,
+        required=True,
+        label_visibility="collapsed",
+        **visit.bind_pills("show", SHOWS),
     )
     with search:
         component_field(visit, "Open a component", open_component)

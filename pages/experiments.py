@@ -18,7 +18,7 @@ titles = {name: f"{each.group}: {each.title}" for name, each in EXPERIMENTS.item
 }
 
 left, right = st.columns([3, 1], vertical_alignment="bottom")
-left.selectbox("Experiment", titles, format_func=titles.__getitem__, **visit.bind("experiment"))
+left.selectbox("Experiment", format_func=titles.__getitem__, **visit.bind_choice("experiment", titles))
 right.toggle("Quick, for a CPU", help=QUICK.label, **visit.bind("quick"))
 
 if visit.view.experiment == HUMANEVAL:

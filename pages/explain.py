@@ -58,7 +58,7 @@ def page() -> None:
         groups = [key for key, group in GROUPS.items() if group in votes["Unsteered"].groups]
         opened = visit.view.group if visit.view.group in groups else None
         chart(tug_of_war(votes, GROUPS.get(opened or "")), provenance, open_clicked)
-        st.pills("Open a group", groups, format_func=GROUPS.__getitem__, wrap=True, **visit.bind("group", opened))
+        st.pills("Open a group", format_func=GROUPS.__getitem__, wrap=True, **visit.bind_pills("group", groups, opened))
     with top_tokens:
         heading("The model's top predictions, unsteered", "logit")
         chart(probabilities({"Unsteered": unsteered}, "top", 250 if scales else 200), unsteered.provenance)

@@ -56,7 +56,11 @@ with st.container(border=True), errors_shown():
 
 if prompt is not None:
     st.segmented_control(
-        "Tool", TOOLS, format_func=TOOLS.__getitem__, required=True, label_visibility="collapsed", **visit.bind("tool")
+        "Tool",
+        format_func=TOOLS.__getitem__,
+        required=True,
+        label_visibility="collapsed",
+        **visit.bind_pills("tool", TOOLS),
     )
     with st.container(), errors_shown():
         tools = {"map": map_tool, "hand": by_hand, "generate": generate_tool, "fit": fit_tool, "save": save_tool}

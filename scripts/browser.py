@@ -80,7 +80,8 @@ def settle(page: Page) -> None:
 
 
 def slider(page: Page, label: str) -> Locator:
-    return page.get_by_test_id("stSlider").filter(has=page.get_by_text(label, exact=True))
+    """Streamlit keeps a replaced widget, hidden, until the run ends."""
+    return page.get_by_test_id("stSlider").filter(has=page.get_by_text(label, exact=True), visible=True)
 
 
 def click_slider(page: Page, label: str, share: float) -> None:

@@ -3,15 +3,19 @@
 import json
 import shutil
 import sys
-from urllib.parse import urlencode
+from contextlib import suppress
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import pytest
+from playwright.sync_api import TimeoutError as PlaywrightTimeout
 from playwright.sync_api import expect
 
 from scripts.browser import click_slider, serving, settle, slider
 
 pytestmark = [pytest.mark.browser, pytest.mark.real]
 STREAMLIT_RUN = (sys.executable, "-m", "streamlit", "run", "app.py", "--server.headless=true", "--server.port")
+SEND_LATE = """{ const send = WebSocket.prototype.send;
+    WebSocket.prototype.send = function (data) { setTimeout(send.bind(this, data.slice()), 700) } }"""
 
 
 @pytest.fixture(scope="module")
@@ -26,8 +30,10 @@ def visit(browser, server):
     """Open an address in a browser profile of its own."""
     pages = []
 
-    def open_page(address):
+    def open_page(address, slow_network=False):
         pages.append(page := browser.new_page(viewport={"width": 1366, "height": 1400}))
+        if slow_network:
+            page.add_init_script(SEND_LATE)
         page.set_default_timeout(120_000)
         page.goto(address if address.startswith("http") else server.url + address)
         return page
@@ -41,13 +47,20 @@ def answer(page, side="steered"):
     return page.locator(f".answer.{side} b").first
 
 
+def prompt(page):
+    return page.get_by_role("textbox", name="Prompt", exact=True)
+
+
 def expect_query(page, **wanted):
     """The address changes after the page has drawn, so wait for it."""
-    page.wait_for_function(
-        """wanted => { const found = new URLSearchParams(location.search);
-            return found.size == Object.keys(wanted).length && [...found].every(([k, v]) => wanted[k] === v) }""",
-        arg={"model": "openai-community/gpt2", **wanted},
-    )
+    wanted = {"model": "openai-community/gpt2", **wanted}
+    with suppress(PlaywrightTimeout):
+        page.wait_for_url(lambda url: query_of(url) == wanted, wait_until="commit")
+    assert query_of(page.url) == wanted
+
+
+def query_of(url):
+    return dict(parse_qsl(urlsplit(url).query, keep_blank_values=True))
 
 
 def click_point(page, chart, index):
@@ -62,8 +75,8 @@ def click_point(page, chart, index):
 
 
 def test_sliders_mend_the_answer_and_tabs_stay_apart(visit):
-    page, other = visit("/steer?tool=hand"), visit("/steer?tool=hand")
-    expect(page.get_by_label("Prompt", exact=True)).to_have_value("#print the string 527\nprint(str(str(527")
+    page, other = visit("/steer?tool=hand"), visit("/steer?tool=hand", slow_network=True)
+    expect(prompt(page)).to_have_value("#print the string 527\nprint(str(str(527")
     expect(answer(page)).to_have_text(")) ×2")
     click_slider(page, "Top-k", 5 / 60)
     expect(answer(page)).to_have_text("))) ×3")
@@ -74,6 +87,7 @@ def test_sliders_mend_the_answer_and_tabs_stay_apart(visit):
     expect(page.get_by_text("5 random components")).to_be_visible()
     expect(page.get_by_text("Perplexity, prose")).to_be_visible()
     expect(answer(other)).to_have_text(")) ×2")
+    expect_query(other, scale="2.0", tool="hand")
 
     page.get_by_role("link", name="Explain").click()
     expect(page.get_by_text("Steered (5 components): The model is right")).to_be_visible()
@@ -88,6 +102,29 @@ def test_a_click_on_the_map_sets_the_sliders(visit):
     click_point(page, "margin-map", 13 * 2 + 4)
     expect(answer(page)).to_have_text("))) ×3")
     expect_query(page, k="5", scale="1.3")
+
+
+def test_an_example_fills_the_prompt_and_typing_replaces_it(visit):
+    page = visit("/steer?tool=save&prompt=g(2")
+    expect(prompt(page)).to_have_value("g(2")
+    page.get_by_role("combobox", name="Examples").fill("f([g(1")
+    page.get_by_role("option", name="f([g(1").click()
+    expect(prompt(page)).to_have_value("f([g(1")
+    prompt(page).fill("g(2")
+    page.keyboard.press("Control+Enter")
+    expect_query(page, prompt="g(2", tool="save")
+
+
+def test_the_keyboard_keeps_its_slider_and_a_pill_can_be_let_go(visit):
+    page = visit("/steer?tool=save")
+    expect(answer(page)).to_have_text(")) ×2")
+    slider(page, "Scale").get_by_role("slider").focus()
+    for scale in ("1.55", "1.6", "1.65"):
+        page.keyboard.press("ArrowRight")
+        expect_query(page, scale=scale, tool="save")
+    page = visit("/?group=mlps")
+    page.get_by_role("radio", name="MLPs", checked=True).click()
+    expect_query(page)
 
 
 def test_back_and_forward_undo_and_redo_a_setting(visit):

@@ -73,6 +73,10 @@ def click(app, label):
     return settled(app)
 
 
+def slider(app, label):
+    return next(found for found in app.slider if found.label.startswith(label))
+
+
 @pytest.mark.parametrize("task", ["parentheses", "varied"])
 def test_every_view_draws(show, task):
     if task == "varied":
@@ -114,6 +118,37 @@ def test_the_best_setting_and_a_fitted_plan_become_the_plan(show, tiny, monkeypa
     assert app.session_state["visit"].plan.scales == Study(tiny()).fit().scales
 
 
+@pytest.mark.parametrize(
+    ("page", "before", "change"),
+    [
+        ("steer", {"prompt": "f(1"}, {"prompt": None}),
+        ("steer", {"prompt": "f(1"}, {"prompt": "g((2", "expect": ")"}),
+        ("steer", {}, {"k": 4, "scale": 1.2, "kind": "both", "tool": "save"}),
+        ("steer", {"tool": "hand", "hand": "L0H0x2"}, {"hand": {"L0H0": 0.5}}),
+        ("steer", {"tool": "fit", "heads": 2}, {"heads": None}),
+        ("explain", {"group": "mlps"}, {"group": None}),
+        ("components", {"metric": "recall"}, {"metric": "f1", "gate": False, "threshold": 0.5}),
+    ],
+)
+def test_a_message_that_was_on_its_way_does_not_undo_a_change(show, page, before, change):
+    app = show(page, **before)
+    visit, late = app.session_state["visit"], app._tree.get_widget_states()
+    visit.change(**change)
+    wanted, current = visit.view, settled(app)._tree.get_widget_states()
+    for message in (late, current):
+        app._run(message)
+        assert visit.view == wanted
+
+
+def test_a_slider_can_be_moved_back_after_the_page_moved_it(show):
+    app = show("steer")
+    visit = app.session_state["visit"]
+    visit.change(k=4)
+    assert slider(settled(app), "Top-k").value == 4
+    slider(app, "Top-k").set_value(0)
+    assert (slider(settled(app), "Top-k").value, visit.view.k) == (0, 0)
+
+
 def test_the_lesson_asks_before_it_tells(show, tiny):
     for number in range(1, len(LESSON) + 1):
         app = show("learn", step=number)
@@ -143,7 +178,7 @@ def test_a_slider_costs_one_forward_and_a_view_seen_before_none(show, tiny, monk
     model, app = workbench_of(study).model, show("steer")
     for k, forwards in ((7, 1), (8, 1), (7, 0)):
         before = model.forwards
-        app.slider(key="view k").set_value(k)
+        slider(app, "Top-k").set_value(k)
         assert "nearest setting" in text_of(settled(app).info)
         assert model.forwards - before == forwards
 
@@ -204,7 +239,7 @@ def test_components_are_added_scaled_and_removed_by_hand(show):
     assert (visit.view.component, visit.view.hand) == ("L0H1", {})
     app.slider(key="scale of L0H1").set_value(2.5)
     click(app, "Set this scale").text_input(key="Add a component").set_value("l1n3")
-    settled(app).slider(key="hand L1N3").set_value(0.0)
+    slider(settled(app), "L1N3").set_value(0.0)
     assert settled(app).session_state["visit"].plan.scales == {"L0H1": 2.5, "L1N3": 0}
     app.button(key="remove L0H1").click()
     assert settled(app).session_state["visit"].plan.scales == {"L1N3": 0}

@@ -47,15 +47,13 @@ def by_hand(visit: Visit, prompt: str) -> None:
 
 
 def _scale_slider(visit: Visit, name: str, scale: float) -> None:
-    key = f"hand {name}"
-    if st.session_state.get(key) != scale:
-        st.session_state[key] = scale
+    def moved(new: float) -> None:
+        if name in visit.view.hand:
+            visit.change(hand={**visit.view.hand, name: new})
 
-    def moved() -> None:
-        visit.change(hand={**visit.view.hand, name: st.session_state[key]})
-
+    bound = visit.bindings.arguments(f"hand {name}", scale, moved)
     label = f"{name} · {visit.ranking.tag(visit.bench.shape.find(name))}" if visit.ranking else name
-    st.slider(label, 0.0, max(MOST_BY_HAND, scale), step=0.05, key=key, on_change=moved)
+    st.slider(label, 0.0, max(MOST_BY_HAND, scale), float(scale), step=0.05, **bound)
     st.button("Remove", key=f"remove {name}", on_click=visit.set_by_hand, args=(name, None), type="tertiary")
 
 

@@ -24,10 +24,9 @@ def scoring_controls(visit: Visit, ranking: Ranking) -> None:
     )
     metric.selectbox(
         "Metric",
-        [name for name in METRICS if name in ranking.metrics],
         format_func=str.title,
         help=tip("metric", "recall", "precision", "F1"),
-        **visit.bind("metric", ranking.scoring.metric),
+        **visit.bind_choice("metric", [name for name in METRICS if name in ranking.metrics], ranking.scoring.metric),
     )
     gate.toggle("Gate", help=tip("gate"), **visit.bind("gate"))
 

@@ -17,7 +17,7 @@ def choices(visit: Visit) -> None:
     view, warmed = visit.view, visit.policy.warmed
     st.subheader("RaSTEER Explorer", anchor=False)
     models = list(dict.fromkeys([*(_LABELS if warmed is None else warmed), view.model]))
-    st.selectbox("Model", models, format_func=lambda name: _LABELS.get(name, name), **visit.bind("model"))
+    st.selectbox("Model", format_func=lambda name: _LABELS.get(name, name), **visit.bind_choice("model", models))
     if warmed is None:
 
         def open_typed() -> None:
@@ -30,15 +30,14 @@ def choices(visit: Visit) -> None:
     tasks = list(dict.fromkeys([*BUILT_IN, view.task]))
     st.selectbox(
         "Task",
-        tasks,
         format_func=lambda name: "your file" if name.startswith(UPLOAD_PREFIX) else name,
         help=tip("sub-task", "split"),
-        **visit.bind("task"),
+        **visit.bind_choice("task", tasks),
     )
     st.button("Upload your own task", on_click=st.session_state.update, args=({"uploading": True},), width="stretch")
     if warmed is None:
         with st.expander("Advanced"):
-            st.selectbox("Precision", DTYPES, help=tip("dtype"), **visit.bind("dtype"))
+            st.selectbox("Precision", help=tip("dtype"), **visit.bind_choice("dtype", DTYPES))
             st.toggle("Prepend BOS", help=tip("BOS"), **visit.bind("bos"))
 
 

@@ -16,7 +16,9 @@ def sliders(visit: Visit) -> None:
     waiting = ranking is None
     st.slider("Top-k", 0, MAX_TOP_K, help=tip("top-k"), disabled=waiting, **visit.bind("k"))
     st.slider("Scale", 1.0, 2.0, step=0.05, help=tip("scale"), disabled=waiting, **visit.bind("scale"))
-    st.radio("Steer", KINDS, horizontal=True, label_visibility="collapsed", disabled=waiting, **visit.bind("kind"))
+    st.radio(
+        "Steer", horizontal=True, label_visibility="collapsed", disabled=waiting, **visit.bind_choice("kind", KINDS)
+    )
     if ranking is None:
         note("The sliders need the ranking, and come alive when the scan has finished.")
     elif view.k > (scored := len(ranking.of_kind(view.kind))):

@@ -83,9 +83,9 @@ def fit_tool(visit: Visit, _: str) -> None:
     heading(LABEL, "fitted plan")
     note("It learns one scale for each head on train, and stops on dev. GPT-2 Small takes a few minutes on a CPU.")
     total = len(bench.shape.all_heads())
-    bound = visit.bind("heads", visit.view.heads and min(visit.view.heads, total))
-    most = st.number_input("At most this many heads", 1, total, None, placeholder="no limit", width=240, **bound)
-    recipe = Recipe(max_heads=most)
+    most = min(visit.view.heads or total, total)
+    st.number_input(f"At most this many heads, of {total}", 1, total, width=240, **visit.bind("heads", most))
+    recipe = Recipe(max_heads=most if most < total else None)
 
     def draw_curve(curve: pd.DataFrame) -> None:
         chart(fit_curve(curve, recipe.steps), bench.provenance("fit", vars(recipe)))

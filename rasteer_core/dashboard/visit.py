@@ -1,7 +1,7 @@
 """One browser tab: its view, its model and its jobs. Nothing here is shared with another tab."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -11,6 +11,7 @@ from streamlit.runtime.scriptrunner import get_script_run_ctx
 
 from rasteer_core.analysis.record import Scan, cached_scan
 from rasteer_core.analysis.scores import Ranking, Scoring
+from rasteer_core.dashboard.bindings import Bindings
 from rasteer_core.dashboard.opening import choice_of, open_workbench
 from rasteer_core.dashboard.policy import server_policy
 from rasteer_core.dashboard.view import View, from_query, to_query
@@ -36,7 +37,7 @@ def current_visit() -> "Visit":
 
 class Visit:
     def __init__(self) -> None:
-        self.policy, self.waiter = server_policy(), Waiter()
+        self.policy, self.waiter, self.bindings = server_policy(), Waiter(), Bindings()
         self.view, self.notices = self._view_in_url()
         # The last plan that was loaded or fitted, so that saving it again keeps its provenance.
         self.adopted: Plan | None = None
@@ -58,17 +59,19 @@ class Visit:
         self.view, self.notices = replace(self.view, **stale | values), []
 
     def bind(self, name: str, shown: Any = ...) -> dict[str, Any]:
-        """Widget arguments that tie it to a field of the view."""
-        key, value = f"view {name}", getattr(self.view, name) if shown is ... else shown
-        if key not in st.session_state or st.session_state[key] != value:
-            st.session_state[key] = value
+        """Arguments that tie a slider, a box or a toggle to a field of the view."""
+        value = getattr(self.view, name) if shown is ... else shown
+        return {"value": value} | self.bindings.arguments(f"view {name}", value, lambda new: self.change(**{name: new}))
 
-        def changed() -> None:
-            new = st.session_state[key]
-            # A slider's steps add up to 0.7000000000000001, which an accuracy of 0.7 would not reach.
-            self.change(**{name: round(new, 6) if isinstance(new, float) else new})
+    def bind_choice(self, name: str, options: Iterable[str], shown: Any = ...) -> dict[str, Any]:
+        """The same for a select box or radio buttons."""
+        bound, listed = self.bind(name, shown), list(options)
+        return {"options": listed, "index": listed.index(bound.pop("value")), **bound}
 
-        return {"key": key, "on_change": changed}
+    def bind_pills(self, name: str, options: Iterable[str], shown: Any = ...) -> dict[str, Any]:
+        """The same for pills or a segmented control."""
+        bound = self.bind(name, shown)
+        return {"options": list(options), "default": bound.pop("value"), **bound}
 
     def _view_in_url(self) -> tuple[View, list[str]]:
         return from_query({"model": self.policy.first_model} | st.query_params.to_dict())
