@@ -1,6 +1,7 @@
 """Patching equals a naive implementation, and every experiment runs, is cached and can be drawn."""
 
 import json
+from functools import partial
 
 import numpy as np
 import plotly.graph_objects as go
@@ -195,10 +196,20 @@ def test_without_a_sandbox_samples_are_written_and_never_run(study, problems, tm
     assert len(next(tmp_path.glob("humaneval-unsteered-*.jsonl")).read_text().splitlines()) == 2
 
 
+@pytest.mark.parametrize("name", ["few-heads", "fitted-transfer"])
+def test_another_recipe_is_not_served_the_old_finding(study, small_grids, monkeypatch, name):
+    def steps_with(steps):
+        monkeypatch.setattr(extensions, "Recipe", partial(Recipe, steps=steps))
+        return study.experiment(name, quick=True).provenance["settings"]["recipe"]["steps"]
+
+    assert [steps_with(1), steps_with(2)] == [1, 2]
+
+
 def test_faithfulness_is_a_share_of_the_gap_and_undefined_without_one():
     table = faithfulness_of([0, 1, 2, 3, 4], np.array([[0.6, 1.0, 0.7, 0.98, 1.0]] * 20))
     assert table["faithfulness"].tolist() == pytest.approx([0, 1, 0.25, 0.95, 1])
     assert "from 3 heads up" in faithfulness_sentence(table)
+    assert "only the whole model" in faithfulness_sentence(faithfulness_of([0, 1, 4], np.array([[0.6, 0.7, 1.0]] * 20)))
     one_prompt_moves = np.ones((20, 3))
     one_prompt_moves[0, 0] = 0.99
     assert "undefined" in faithfulness_sentence(faithfulness_of([0, 1, 2], one_prompt_moves))

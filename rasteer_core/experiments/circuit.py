@@ -114,7 +114,9 @@ def faithfulness_sentence(table: pd.DataFrame) -> str:
             f"normalised logit goes from {clean:.4f} to {corrupt:.4f}."
         )
     stays_faithful = (table["faithfulness"] >= FAITHFUL)[::-1].cummin()[::-1]
-    return f"Circuits are faithful from {table['heads'][stays_faithful].min()} heads up."
+    if (fewest := table["heads"][stays_faithful].min()) == table["heads"].max():
+        return f"Of the circuit sizes tried, only the whole model, with all {fewest} heads, stays faithful."
+    return f"Circuits are faithful from {fewest} heads up."
 
 
 def circuit(trial: Trial, each_position: bool = False) -> Finding:

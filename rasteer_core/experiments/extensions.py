@@ -1,5 +1,8 @@
 """Experiments on what this project adds to the paper: fitted plans and guarded generation."""
 
+from dataclasses import asdict
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -17,6 +20,10 @@ from rasteer_core.tasks.registry import load_task
 
 HEAD_BUDGETS = (None, 30, 20, 10)
 _LINE_TOKENS = 8
+
+
+def fit_settings() -> dict[str, Any]:
+    return {"recipe": asdict(Recipe()), "head_budgets": HEAD_BUDGETS}
 
 
 def few_heads(trial: Trial) -> Finding:

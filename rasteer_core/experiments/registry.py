@@ -22,6 +22,8 @@ class Experiment:
     cost: Cost
     takes_plan: bool = False
     in_report: bool = True
+    # What its result depends on besides the trial. It goes into the cache key.
+    settings: Callable[[], dict[str, Any]] = dict
 
 
 EXPERIMENTS = {
@@ -108,6 +110,7 @@ EXPERIMENTS = {
         extensions.few_heads,
         Cost(prompts=len(extensions.HEAD_BUDGETS) * FIT),
         in_report=False,
+        settings=extensions.fit_settings,
     ),
     "fitted-transfer": Experiment(
         "Fitted plans on unseen text",
@@ -116,6 +119,7 @@ EXPERIMENTS = {
         extensions.fitted_transfer,
         Cost(tests=3 * (6 + CODE_PROMPT), prompts=3.5 * FIT),
         in_report=False,
+        settings=extensions.fit_settings,
     ),
 }
 REPORTED = [name for name, experiment in EXPERIMENTS.items() if experiment.in_report]
@@ -139,4 +143,4 @@ def run_experiment(trial: Trial, name: str) -> Finding:
     experiment = find_experiment(name)
     if trial.given is not None and not experiment.takes_plan:
         raise RasteerError(f"The experiment {name} chooses its own plans. Leave the plan out.")
-    return run_cached(trial, name, {}, lambda: experiment.run(trial))
+    return run_cached(trial, name, experiment.settings(), lambda: experiment.run(trial))
