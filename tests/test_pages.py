@@ -149,6 +149,29 @@ def test_a_slider_can_be_moved_back_after_the_page_moved_it(show):
     assert (slider(settled(app), "Top-k").value, visit.view.k) == (0, 0)
 
 
+def examples_box(app):
+    return next(found for found in app.selectbox if found.label == "Examples")
+
+
+def test_a_late_message_does_not_choose_an_example_again(show):
+    app = show("steer", prompt="f(1")
+    examples_box(app).set_value("f([g(1")
+    visit, late = app.session_state["visit"], app._tree.get_widget_states()
+    assert app._run(late).text_area[0].value == "f([g(1"
+    visit.change(prompt="g(2")
+    app._run(late)
+    assert visit.view.prompt == "g(2"
+    assert examples_box(settled(app)).value is None
+
+
+def test_examples_that_end_alike_can_each_be_chosen(show):
+    rows = [Example(f"Q: {n} + 1\nA:", f" {n + 1}", "all", ("train", "dev", "test")[n % 3]) for n in range(9)]
+    app = show("steer", task=keep_upload(Task("mine.csv", tuple(rows))))
+    for row in rows[2::3]:
+        examples_box(app).set_value(row.prompt)
+        assert settled(app).text_area[0].value == row.prompt
+
+
 def test_the_lesson_asks_before_it_tells(show, tiny):
     for number in range(1, len(LESSON) + 1):
         app = show("learn", step=number)

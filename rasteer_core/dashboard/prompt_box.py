@@ -24,23 +24,26 @@ def prompt_box(visit: Visit, prompt: str | None) -> None:
         help="Press Ctrl+Enter, or click elsewhere, to run it.",
         **visit.bind("prompt", prompt or ""),
     )
-    examples = [example.prompt for example in visit.bench.task.split("test")[:_EXAMPLES]]
-
-    def choose() -> None:
-        chosen, st.session_state["example"] = st.session_state["example"], None
-        visit.change(prompt=chosen)
-
+    labels = _labelled([*(example.prompt for example in visit.bench.task.split("test")[:_EXAMPLES]), *_FREE_FORM])
+    chosen = visit.view.prompt if visit.view.prompt in labels else None
     left, right = st.columns([3, 2])
     left.selectbox(
         "Examples",
-        [*examples, *_FREE_FORM],
-        index=None,
-        format_func=_tail,
-        key="example",
-        on_change=choose,
+        list(labels),
+        index=None if chosen is None else list(labels).index(chosen),
+        format_func=labels.__getitem__,
         placeholder="Choose one",
+        **visit.bindings.arguments("example", chosen, lambda new: visit.change(prompt=new)),
     )
     right.text_input("Expected", placeholder="inferred", help=tip("expected token"), **visit.bind("expect"))
+
+
+def _labelled(prompts: list[str]) -> dict[str, str]:
+    """Streamlit tells options apart by their labels, so prompts that end alike are numbered."""
+    labels = {prompt: _tail(prompt) for prompt in prompts}
+    if len(set(labels.values())) == len(labels):
+        return labels
+    return {prompt: f"{number}. {label}" for number, (prompt, label) in enumerate(labels.items(), 1)}
 
 
 def _tail(prompt: str) -> str:
