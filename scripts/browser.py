@@ -79,9 +79,16 @@ def settle(page: Page) -> None:
         page.wait_for_timeout(400)
 
 
+def current(found: Locator) -> Locator:
+    """The match that the newest run drew.
+
+    Streamlit keeps an older run's copy until the new run ends, and Playwright fails at once on two matches.
+    """
+    return found.and_(found.page.locator(":not([data-stale=true], [data-stale=true] *)")).first
+
+
 def slider(page: Page, label: str) -> Locator:
-    """Streamlit keeps a replaced widget, hidden, until the run ends."""
-    return page.get_by_test_id("stSlider").filter(has=page.get_by_text(label, exact=True), visible=True)
+    return current(page.get_by_test_id("stSlider").filter(has=page.get_by_text(label, exact=True)))
 
 
 def click_slider(page: Page, label: str, share: float) -> None:

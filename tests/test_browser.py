@@ -10,12 +10,26 @@ import pytest
 from playwright.sync_api import TimeoutError as PlaywrightTimeout
 from playwright.sync_api import expect
 
-from scripts.browser import click_slider, serving, settle, slider
+from scripts.browser import click_slider, current, serving, settle, slider
 
 pytestmark = [pytest.mark.browser, pytest.mark.real]
 STREAMLIT_RUN = (sys.executable, "-m", "streamlit", "run", "app.py", "--server.headless=true", "--server.port")
 SEND_LATE = """{ const send = WebSocket.prototype.send;
     WebSocket.prototype.send = function (data) { setTimeout(send.bind(this, data.slice()), 700) } }"""
+# The server's messages arrive one by one, so the browser shows every half-drawn page. `pause` holds them back.
+HEAR_SLOWLY = """{ const listen = WebSocket.prototype.addEventListener; let line = Promise.resolve();
+    const after = step => { line = line.then(step) };
+    window.pause = () => { const paused = new Promise(go => { window.resume = go }); after(() => paused) };
+    WebSocket.prototype.addEventListener = function (type, hear) {
+        const slowly = event => { after(() => new Promise(go => setTimeout(go, 20))); after(() => hear(event)) };
+        listen.call(this, type, type === 'message' ? slowly : hear) } }"""
+# Every number of sliders that a person could have seen, and every position of the prompt box.
+WATCH_LAYOUT = """() => { window.counts = new Set(); window.tops = new Set();
+    new MutationObserver(() => {
+        const sliders = [...document.querySelectorAll('[data-testid=stSlider]')];
+        counts.add(sliders.filter(each => each.checkVisibility({opacityProperty: true})).length);
+        tops.add(document.querySelector('textarea').getBoundingClientRect().top);
+    }).observe(document.body, {subtree: true, childList: true}) }"""
 
 
 @pytest.fixture(scope="module")
@@ -30,10 +44,10 @@ def visit(browser, server):
     """Open an address in a browser profile of its own."""
     pages = []
 
-    def open_page(address, slow_network=False):
+    def open_page(address, *network):
         pages.append(page := browser.new_page(viewport={"width": 1366, "height": 1400}))
-        if slow_network:
-            page.add_init_script(SEND_LATE)
+        for script in network:
+            page.add_init_script(script)
         page.set_default_timeout(120_000)
         page.goto(address if address.startswith("http") else server.url + address)
         return page
@@ -43,12 +57,20 @@ def visit(browser, server):
         page.close()
 
 
+def role(page, name, /, **options):
+    return current(page.get_by_role(name, **options))
+
+
+def expect_words(page, words):
+    expect(current(page.get_by_text(words))).to_be_visible()
+
+
 def answer(page, side="steered"):
-    return page.locator(f".answer.{side} b").first
+    return current(page.locator(f".answer.{side} b"))
 
 
 def prompt(page):
-    return page.get_by_role("textbox", name="Prompt", exact=True)
+    return role(page, "textbox", name="Prompt", exact=True)
 
 
 def expect_query(page, **wanted):
@@ -75,7 +97,7 @@ def click_point(page, chart, index):
 
 
 def test_sliders_mend_the_answer_and_tabs_stay_apart(visit):
-    page, other = visit("/steer?tool=hand"), visit("/steer?tool=hand", slow_network=True)
+    page, other = visit("/steer?tool=hand"), visit("/steer?tool=hand", SEND_LATE)
     expect(prompt(page)).to_have_value("#print the string 527\nprint(str(str(527")
     expect(answer(page)).to_have_text(")) ×2")
     click_slider(page, "Top-k", 5 / 60)
@@ -83,21 +105,21 @@ def test_sliders_mend_the_answer_and_tabs_stay_apart(visit):
     expect(answer(page, "unsteered")).to_have_text(")) ×2")
     click_slider(other, "Scale", 1)
     expect(slider(other, "Scale")).to_contain_text("2.00")
-    expect(page.get_by_text("Steering helped: mean dev accuracy")).to_be_visible()
-    expect(page.get_by_text("5 random components")).to_be_visible()
-    expect(page.get_by_text("Perplexity, prose")).to_be_visible()
+    expect_words(page, "Steering helped: mean dev accuracy")
+    expect_words(page, "5 random components")
+    expect_words(page, "Perplexity, prose")
     expect(answer(other)).to_have_text(")) ×2")
     expect_query(other, scale="2.0", tool="hand")
 
-    page.get_by_role("link", name="Explain").click()
-    expect(page.get_by_text("Steered (5 components): The model is right")).to_be_visible()
+    role(page, "link", name="Explain").click()
+    expect_words(page, "Steered (5 components): The model is right")
     expect_query(page, k="5", tool="hand")
-    expect(visit(page.url).get_by_text("Steered (5 components): The model is right")).to_be_visible()
+    expect_words(visit(page.url), "Steered (5 components): The model is right")
 
 
 def test_a_click_on_the_map_sets_the_sliders(visit):
     page = visit("/steer")
-    expect(page.get_by_text("The answer wins")).to_be_visible()
+    expect_words(page, "The answer wins")
     settle(page)
     click_point(page, "margin-map", 13 * 2 + 4)
     expect(answer(page)).to_have_text("))) ×3")
@@ -107,8 +129,8 @@ def test_a_click_on_the_map_sets_the_sliders(visit):
 def test_an_example_fills_the_prompt_and_typing_replaces_it(visit):
     page = visit("/steer?tool=save&prompt=g(2")
     expect(prompt(page)).to_have_value("g(2")
-    page.get_by_role("combobox", name="Examples").fill("f([g(1")
-    page.get_by_role("option", name="f([g(1").click()
+    role(page, "combobox", name="Examples").fill("f([g(1")
+    role(page, "option", name="f([g(1").click()
     expect(prompt(page)).to_have_value("f([g(1")
     prompt(page).fill("g(2")
     page.keyboard.press("Control+Enter")
@@ -123,7 +145,7 @@ def test_the_keyboard_keeps_its_slider_and_a_pill_can_be_let_go(visit):
         page.keyboard.press("ArrowRight")
         expect_query(page, scale=scale, tool="save")
     page = visit("/?group=mlps")
-    page.get_by_role("radio", name="MLPs", checked=True).click()
+    role(page, "radio", name="MLPs", checked=True).click()
     expect_query(page)
 
 
@@ -137,49 +159,78 @@ def test_back_and_forward_undo_and_redo_a_setting(visit):
         move()
         expect(answer(page)).to_have_text(said)
         expect(slider(page, "Top-k").get_by_test_id("stSliderThumbValue")).to_have_text(top_k)
-    page.get_by_role("link", name="Learn").click()
-    expect(page.get_by_text("Step 1 of")).to_be_visible()
+    role(page, "link", name="Learn").click()
+    expect_words(page, "Step 1 of")
     expect_query(page, k="5", tool="save")
     page.go_back()
     expect_query(page, k="5", tool="save")
 
 
+def test_a_slider_that_the_page_moves_is_never_shown_twice(visit):
+    page = visit("/steer?tool=save", HEAR_SLOWLY)
+    expect(answer(page)).to_have_text(")) ×2")
+    settle(page)
+    slider(page, "Scale").get_by_role("slider").focus()
+    page.keyboard.press("ArrowRight")
+    expect_query(page, scale="1.55", tool="save")
+    settle(page)
+    page.evaluate(WATCH_LAYOUT)
+    page.go_back()
+    expect(slider(page, "Scale")).to_contain_text("1.50")
+    settle(page)
+    assert page.evaluate("[[...counts], tops.size]") == [[2], 1]
+
+
+def test_the_address_follows_a_slider_that_moves_back_before_the_reply(visit):
+    page = visit("/steer?tool=save", HEAR_SLOWLY)
+    expect(answer(page)).to_have_text(")) ×2")
+    settle(page)
+    slider(page, "Scale").get_by_role("slider").focus()
+    page.evaluate("pause()")
+    for key in ("ArrowRight", "ArrowLeft"):
+        page.keyboard.press(key)
+        page.wait_for_timeout(2000)
+    page.evaluate("resume()")
+    settle(page)
+    expect_query(page, tool="save")
+
+
 def test_a_cell_or_a_name_opens_a_component_and_its_link_reopens_it(visit):
     page = visit("/components")
-    expect(page.locator(".lead")).to_contain_text("2 sound heads and 12 specialists")
+    expect(current(page.locator(".lead"))).to_contain_text("2 sound heads and 12 specialists")
     click_point(page, "head-accuracy", 9 * 12 + 10)
-    expect(page.get_by_role("dialog")).to_contain_text("Head L9H10")
+    expect(role(page, "dialog")).to_contain_text("Head L9H10")
     expect_query(page, component="L9H10")
-    expect(visit(page.url).get_by_role("dialog")).to_contain_text("Total effect")
-    page.get_by_role("button", name="Close").click()
+    expect(role(visit(page.url), "dialog")).to_contain_text("Total effect")
+    role(page, "button", name="Close").click()
     expect(page.get_by_role("dialog")).to_have_count(0)
     settle(page)
-    page.get_by_test_id("stDataFrame").hover(position={"x": 150, "y": 88})
-    page.get_by_test_id("stDataFrame").click(delay=100, position={"x": 150, "y": 88})
-    expect(page.get_by_role("dialog")).to_contain_text("Head L10H5")
-    page.get_by_role("button", name="Close").click()
+    current(page.get_by_test_id("stDataFrame")).hover(position={"x": 150, "y": 88})
+    current(page.get_by_test_id("stDataFrame")).click(delay=100, position={"x": 150, "y": 88})
+    expect(role(page, "dialog")).to_contain_text("Head L10H5")
+    role(page, "button", name="Close").click()
     expect(page.get_by_role("dialog")).to_have_count(0)
     settle(page)
-    page.get_by_label("Open a component", exact=True).fill("l0n1")
+    current(page.get_by_label("Open a component", exact=True)).fill("l0n1")
     page.keyboard.press("Enter")
-    expect(page.get_by_role("dialog")).to_contain_text("not scored")
-    expect(page.get_by_role("dialog")).to_contain_text("The candidates' logits by sub-task")
+    expect(role(page, "dialog")).to_contain_text("not scored")
+    expect(role(page, "dialog")).to_contain_text("The candidates' logits by sub-task")
 
 
 def test_a_plan_makes_the_round_trip(visit, tmp_path):
     page = visit("/steer?k=2&hand=L3H3x0.5&tool=save")
     with page.expect_download() as download:
-        page.get_by_role("button", name="Save the plan").click()
+        role(page, "button", name="Save the plan").click()
     shutil.copy(download.value.path(), tmp_path / "plan.json")
     assert json.loads((tmp_path / "plan.json").read_text())["scales"] == {"L9H10": 1.5, "L10H5": 1.5, "L3H3": 0.5}
-    steered = page.locator(".answer.steered").text_content()
+    steered = current(page.locator(".answer.steered")).text_content()
     page.close()
     fresh = visit("/steer?tool=save")
     (tmp_path / "other.json").write_text('{"format": 1, "model": "other", "scales": {}}')
-    fresh.locator("input[type=file]").set_input_files(tmp_path / "other.json")
-    expect(fresh.get_by_text("The plan is for other")).to_be_visible()
-    fresh.locator("input[type=file]").set_input_files(tmp_path / "plan.json")
-    expect(fresh.locator(".answer.steered")).to_have_text(steered)
+    current(fresh.locator("input[type=file]")).set_input_files(tmp_path / "other.json")
+    expect_words(fresh, "The plan is for other")
+    current(fresh.locator("input[type=file]")).set_input_files(tmp_path / "plan.json")
+    expect(current(fresh.locator(".answer.steered"))).to_have_text(steered)
 
 
 def test_bad_links_and_markup_stay_harmless(visit, tmp_path):
@@ -188,8 +239,8 @@ def test_bad_links_and_markup_stay_harmless(visit, tmp_path):
         "/?" + urlencode({"prompt": text, "k": "<b id=made>[z](#made)", "model": str(tmp_path), "hand": "L99H0x2"})
     )
     for words in ("was ignored", "is not a whole model", "L99H0 does not exist"):
-        expect(page.get_by_test_id("stAlert").filter(has_text=words)).to_be_visible()
-    expect(page.locator(".tokens")).to_contain_text("<b␣id=made>x</b>␣**y**")
+        expect(current(page.get_by_test_id("stAlert").filter(has_text=words))).to_be_visible()
+    expect(current(page.locator(".tokens"))).to_contain_text("<b␣id=made>x</b>␣**y**")
     assert page.locator("#made, a[href='#made']").count() == 0
     expect_query(page, prompt=text)
 
@@ -203,11 +254,11 @@ def test_an_uploaded_task_is_previewed_mended_and_scanned(visit, tmp_path):
     ]
     (tmp_path / "mine.csv").write_text("\r\n".join(["Prompt;Answer;Subtask", *rows]), encoding="utf-16")
     page = visit("/components")
-    page.get_by_role("button", name="Upload your own task").click()
-    page.locator("input[type=file]").set_input_files(tmp_path / "mine.csv")
-    page.get_by_text("Put a space before").click()
-    expect(page.get_by_role("dialog")).to_contain_text("A leading space was added")
-    page.get_by_role("button", name="Use this task").click()
-    expect(page.locator(".annotation-text").filter(has_text="<i>many</i>")).to_be_visible()
+    role(page, "button", name="Upload your own task").click()
+    current(page.locator("input[type=file]")).set_input_files(tmp_path / "mine.csv")
+    current(page.get_by_text("Put a space before")).click()
+    expect(role(page, "dialog")).to_contain_text("A leading space was added")
+    role(page, "button", name="Use this task").click()
+    expect(current(page.locator(".annotation-text").filter(has_text="<i>many</i>"))).to_be_visible()
     page.wait_for_function("location.search.includes('task=upload-')")
-    expect(visit(page.url.replace("/components", "/steer")).locator(".lead").first).to_contain_text("the model says")
+    expect_words(visit(page.url.replace("/components", "/steer")), "Unsteered, the model says")

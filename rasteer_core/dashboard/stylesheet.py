@@ -6,6 +6,9 @@ STYLE = f"""<style>
 [data-testid="stMainBlockContainer"] {{ padding: 4.2rem 2rem 3rem }}
 [data-testid="stSidebarHeader"] {{ height: 2.2rem; margin: 0 }}
 [data-testid="stProgress"] * {{ transition: none !important }}
+/* Streamlit leaves a replaced widget in view while it has the focus, which `display: none` would take away. */
+[data-retained] {{ position: absolute !important; opacity: 0 !important; transition: none !important;
+  pointer-events: none }}
 [class*="st-key-csv-chart"] {{ margin: -1.6rem 0 -.6rem; z-index: 1 }}
 .js-plotly-plot :is(.xaxislayer-above, .yaxislayer-above, .infolayer, .barlayer, .heatmaplayer) text {{
   fill: currentColor !important; fill-opacity: 1 !important }}

@@ -43,6 +43,7 @@ class Visit:
         self.adopted: Plan | None = None
         self._opened: tuple[object, Workbench] | None = None
         self._last_good: View | None = None
+        self._written: dict[str, str] = {}
         _visits.add(self)
 
     # The view
@@ -83,8 +84,11 @@ class Visit:
             self.view, self.notices = self._view_in_url()
 
     def write_url(self) -> None:
-        if (query := {"model": self.view.model} | to_query(self.view)) != st.query_params.to_dict():
+        query = {"model": self.view.model} | to_query(self.view)
+        # The browser may have reported its address before the last one that we wrote reached it.
+        if query != st.query_params.to_dict() or query != self._written:
             st.query_params.from_dict(query)
+            self._written = query
 
     # The model
 
