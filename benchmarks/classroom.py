@@ -23,13 +23,13 @@ from websockets.typing import Subprotocol
 from benchmarks.measuring import header, measure, require, row
 from benchmarks.visitor import Visitor
 from rasteer_core import Study
+from rasteer_core.analyses.common.question import Ask, encode_ask
+from rasteer_core.analyses.explain.board import Point
+from rasteer_core.engine.judging import judge_at_once
+from rasteer_core.engine.models.edits import Intervening
+from rasteer_core.engine.models.packing import pad_rows
+from rasteer_core.engine.scheduler import SCHEDULER
 from rasteer_core.intervention import Intervention
-from rasteer_core.models.edits import Intervening
-from rasteer_core.models.packing import pad_rows
-from rasteer_core.results.board import Point
-from rasteer_core.results.question import Ask, encode_ask
-from rasteer_core.runtime.passes.judging import judge_at_once
-from rasteer_core.runtime.scheduler import SCHEDULER
 from rasteer_core.study import setup_of
 from rasteer_core.tasks.parentheses import paper_template
 from rasteer_core.teaching.warming import visitors_held, warm

@@ -16,13 +16,13 @@ from transformer_lens.tools.analysis.attribution_patching import EdgeAttribution
 
 from benchmarks.measuring import empty_cache, header, measure, require, row
 from rasteer_core import Study
-from rasteer_core.method.edges import Graph, ladder, largest_first
+from rasteer_core.analyses.circuit.edge_scores import CIRCUIT_TASKS, PROMPTS, graph_of, paired_rows
+from rasteer_core.analyses.circuit.graph import Graph, ladder, largest_first
+from rasteer_core.analyses.circuit.passes.edges import cut_edges, score_edges
+from rasteer_core.analyses.circuit.passes.wiring import Pair
+from rasteer_core.engine.models.catalog import DEFAULT_MODEL
+from rasteer_core.engine.pairing import pair_up
 from rasteer_core.method.row import shared_start
-from rasteer_core.models.catalog import DEFAULT_MODEL
-from rasteer_core.results.edge_scores import CIRCUIT_TASKS, PROMPTS, graph_of, paired_rows
-from rasteer_core.runtime.passes.edges import cut_edges, score_edges
-from rasteer_core.runtime.passes.pairing import pair_up
-from rasteer_core.runtime.passes.wiring import Pair
 from rasteer_core.study import setup_of
 
 MOST_FORWARDS = 20

@@ -11,9 +11,9 @@ from transformer_lens.model_bridge import TransformerBridge
 
 from benchmarks.measuring import empty_cache, header, measure, require, row
 from rasteer_core import Study
+from rasteer_core.analyses.effects.passes.attributing import attribute
+from rasteer_core.engine.models.catalog import DEFAULT_MODEL
 from rasteer_core.method.row import Row
-from rasteer_core.models.catalog import DEFAULT_MODEL
-from rasteer_core.runtime.passes.attributing import attribute
 from rasteer_core.study import setup_of
 
 TARGET = 30

@@ -12,11 +12,11 @@ from transformers import AutoModelForCausalLM
 from benchmarks import baselines
 from benchmarks.measuring import empty_cache, header, measure, require, row
 from rasteer_core import Plan, Scoring, Study
+from rasteer_core.analyses.common.setup import Setup
+from rasteer_core.analyses.steer.evaluation import outcomes, run_split
+from rasteer_core.engine.models.model import Model
+from rasteer_core.engine.scheduler import SCHEDULER
 from rasteer_core.intervention import UNSTEERED, Intervention
-from rasteer_core.models.model import Model
-from rasteer_core.results.evaluation import outcomes, run_split
-from rasteer_core.results.setup import Setup
-from rasteer_core.runtime.scheduler import SCHEDULER
 from rasteer_core.study import setup_of
 from rasteer_core.tasks.encoding import EncodedTask
 from rasteer_core.text.labels import size_label

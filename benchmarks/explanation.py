@@ -4,11 +4,11 @@ import statistics
 
 from benchmarks.measuring import empty_cache, header, measure, require, row
 from benchmarks.sliders import bare_forward
+from rasteer_core.analyses.common.question import Ask
+from rasteer_core.analyses.explain.layer_lens import layer_lens
+from rasteer_core.analyses.explain.verdict import diagnose, ladder_heads
+from rasteer_core.engine.scheduler import SCHEDULER
 from rasteer_core.intervention import UNSTEERED
-from rasteer_core.results.layer_lens import layer_lens
-from rasteer_core.results.question import Ask
-from rasteer_core.results.verdict import diagnose, ladder_heads
-from rasteer_core.runtime.scheduler import SCHEDULER
 from rasteer_core.study import Study, setup_of
 from rasteer_core.tasks.parentheses import paper_template
 

@@ -10,12 +10,12 @@ from typing import Any
 
 from benchmarks.measuring import header, row
 from rasteer_core import Study
+from rasteer_core.analyses.fit.rivals import closings
+from rasteer_core.analyses.steer.controls import WINDOW_TOKENS, WINDOWS
+from rasteer_core.analyses.steer.evaluation import outcomes
+from rasteer_core.engine.models.catalog import DEFAULT_MODEL
+from rasteer_core.engine.predicting import mean_loss
 from rasteer_core.intervention import UNSTEERED, Intervention
-from rasteer_core.models.catalog import DEFAULT_MODEL
-from rasteer_core.results.controls import WINDOW_TOKENS, WINDOWS
-from rasteer_core.results.evaluation import outcomes
-from rasteer_core.results.rivals import closings
-from rasteer_core.runtime.passes.predicting import mean_loss
 from rasteer_core.study import setup_of
 from rasteer_core.tasks.corpus import GENRES, cut_passages, passages, read_source
 from rasteer_core.tasks.registry import DEFAULT_TASK

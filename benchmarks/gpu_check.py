@@ -20,18 +20,18 @@ from benchmarks import baselines
 from benchmarks.measuring import empty_cache, header, measure, require, row
 from benchmarks.scale import random_config, write_random_model
 from rasteer_core import Plan, RasteerError, Study
+from rasteer_core.analyses.circuit.edge_scores import graph_of
+from rasteer_core.analyses.circuit.passes.edges import cut_edges, score_edges
+from rasteer_core.analyses.common.question import Ask
+from rasteer_core.analyses.common.setup import Setup
+from rasteer_core.analyses.explain.prediction import predict
+from rasteer_core.analyses.fit.fit import fit
+from rasteer_core.engine.models import placement
+from rasteer_core.engine.models.catalog import DEFAULT_MODEL
+from rasteer_core.engine.models.sizes import sizes_of
+from rasteer_core.engine.pairing import pair_up, patch_each_place
 from rasteer_core.intervention import Intervention
 from rasteer_core.method.recipe import Recipe
-from rasteer_core.models import placement
-from rasteer_core.models.catalog import DEFAULT_MODEL
-from rasteer_core.models.sizes import sizes_of
-from rasteer_core.results.edge_scores import graph_of
-from rasteer_core.results.fit import fit
-from rasteer_core.results.prediction import predict
-from rasteer_core.results.question import Ask
-from rasteer_core.results.setup import Setup
-from rasteer_core.runtime.passes.edges import cut_edges, score_edges
-from rasteer_core.runtime.passes.pairing import pair_up, patch_each_place
 from rasteer_core.study import setup_of
 from tests.tiny import CONFIGS, SCALES, small_task, write_model
 

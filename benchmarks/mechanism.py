@@ -7,12 +7,12 @@ from typing import Any
 
 from benchmarks.measuring import Measured, empty_cache, header, measure, require, row
 from rasteer_core import Study
+from rasteer_core.analyses.mechanism.mechanism import carrying, top_heads
+from rasteer_core.analyses.mechanism.survey import survey
+from rasteer_core.analyses.mechanism.words import follows_sentence, plan_works_by
+from rasteer_core.engine.models.catalog import DEFAULT_MODEL
+from rasteer_core.engine.weights import shared_weights
 from rasteer_core.intervention import UNSTEERED
-from rasteer_core.models.catalog import DEFAULT_MODEL
-from rasteer_core.presentation.mechanism import follows_sentence, plan_works_by
-from rasteer_core.results.mechanism import carrying, top_heads
-from rasteer_core.results.survey import survey
-from rasteer_core.runtime.weights import shared_weights
 from rasteer_core.study import setup_of
 from rasteer_core.text.labels import size_label
 

@@ -16,8 +16,8 @@ from transformers import AutoTokenizer, LlamaConfig
 
 from benchmarks.measuring import empty_cache, header, measure, row
 from rasteer_core import Study
-from rasteer_core.models.catalog import DEFAULT_MODEL
-from rasteer_core.models.checkpoints import skeleton_of
+from rasteer_core.engine.models.catalog import DEFAULT_MODEL
+from rasteer_core.engine.models.checkpoints import skeleton_of
 from rasteer_core.study import setup_of
 from rasteer_core.tasks.parentheses import DEPTHS, paper_template
 from rasteer_core.text.labels import size_label

@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks.measuring import empty_cache, header, measure, require, row
 from rasteer_core import Study
-from rasteer_core.models.catalog import DEFAULT_MODEL
+from rasteer_core.engine.models.catalog import DEFAULT_MODEL
 from rasteer_core.tasks.parentheses import paper_template
 from scripts.browser import await_rows, chromium, drag, serving, settle, slider
 

@@ -8,7 +8,7 @@ import time
 from statistics import median
 
 from benchmarks.measuring import empty_cache, header, row
-from rasteer_core.models.catalog import DEFAULT_MODEL
+from rasteer_core.engine.models.catalog import DEFAULT_MODEL
 
 PROMPT = "#print the string 527\nprint(str(str(527"
 _TRANSFORMERS = f"""

@@ -2,14 +2,14 @@
 
 import streamlit as st
 
+from rasteer_core.analyses.circuit.circuit import Circuit, circuit
+from rasteer_core.analyses.circuit.edge_scores import CIRCUIT_TASKS, UnsuitableTaskError, contrast
+from rasteer_core.analyses.circuit.words import highlights
+from rasteer_core.analyses.mechanism.mechanism import describer
 from rasteer_core.dashboard.panels.circuit import circuit_panel
 from rasteer_core.dashboard.panels.patching_map import patching_map_panel
 from rasteer_core.dashboard.panels.widgets import errors_shown, lead, prose
 from rasteer_core.dashboard.state.visit import current_visit
-from rasteer_core.presentation.circuit import highlights
-from rasteer_core.results.circuit import Circuit, circuit
-from rasteer_core.results.edge_scores import CIRCUIT_TASKS, UnsuitableTaskError, contrast
-from rasteer_core.results.mechanism import describer
 from rasteer_core.tasks.titles import task_title
 
 visit = current_visit()

@@ -2,6 +2,10 @@
 
 import streamlit as st
 
+from rasteer_core.analyses.effects.effects import effects
+from rasteer_core.analyses.scan import figures
+from rasteer_core.analyses.scan.ranking import Ranking
+from rasteer_core.analyses.scan.words import gate_notes, reliability_sentence
 from rasteer_core.components import KINDS
 from rasteer_core.dashboard.panels.by_hand import component_field
 from rasteer_core.dashboard.panels.effects import effect_shown, effects_panel
@@ -9,10 +13,6 @@ from rasteer_core.dashboard.panels.scoring_controls import RELIABLE_ON, ranked_t
 from rasteer_core.dashboard.panels.widgets import chart, heading, lead, note, prose, table
 from rasteer_core.dashboard.state.view import SHOWS
 from rasteer_core.dashboard.state.visit import current_visit
-from rasteer_core.figures import ranking as figures
-from rasteer_core.presentation.ranking import gate_notes, reliability_sentence
-from rasteer_core.results.effects import effects
-from rasteer_core.results.ranking import Ranking
 from rasteer_core.tasks.task import FORCED_CHOICE
 
 visit = current_visit()

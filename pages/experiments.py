@@ -2,13 +2,13 @@
 
 import streamlit as st
 
+from rasteer_core.analyses.steer.evaluation import outcomes
 from rasteer_core.dashboard.panels.experiments import experiment_choice, experiment_panel, humaneval_panel, worded_table
 from rasteer_core.dashboard.panels.widgets import note
 from rasteer_core.dashboard.state.visit import current_visit
 from rasteer_core.experiments.paper import CITATION, beside_the_paper
 from rasteer_core.experiments.registry import HUMANEVAL
 from rasteer_core.intervention import UNSTEERED
-from rasteer_core.results.evaluation import outcomes
 
 visit = current_visit()
 experiment_choice(visit)

@@ -4,6 +4,10 @@ from typing import Any
 
 import streamlit as st
 
+from rasteer_core.analyses.common.query import gather
+from rasteer_core.analyses.explain.explanation import Explanation, explain
+from rasteer_core.analyses.explain.verdict import diagnose, ladder_heads
+from rasteer_core.analyses.explain.words import headline_of
 from rasteer_core.dashboard.panels import causes
 from rasteer_core.dashboard.panels.prompt_box import gallery, prompt_box
 from rasteer_core.dashboard.panels.reproduce import reproduce
@@ -11,10 +15,6 @@ from rasteer_core.dashboard.panels.verdict import over_the_task, what_to_try
 from rasteer_core.dashboard.panels.widgets import errors_shown, lead, warnings
 from rasteer_core.dashboard.state.visit import current_visit
 from rasteer_core.intervention import UNSTEERED
-from rasteer_core.presentation.explanation import headline_of
-from rasteer_core.results.explanation import Explanation, explain
-from rasteer_core.results.query import gather
-from rasteer_core.results.verdict import diagnose, ladder_heads
 from rasteer_core.text.documents import render
 
 visit = current_visit()

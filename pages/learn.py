@@ -4,10 +4,10 @@ from functools import partial
 
 import streamlit as st
 
+from rasteer_core.analyses.common.query import gather
 from rasteer_core.dashboard.panels import lesson as panel
 from rasteer_core.dashboard.panels.widgets import errors_shown, heading, lead, note, prose
 from rasteer_core.dashboard.state.visit import current_visit
-from rasteer_core.results.query import gather
 from rasteer_core.teaching.glossary import GLOSSARY
 from rasteer_core.teaching.lesson import LESSON, whole_lesson
 from rasteer_core.teaching.lesson.conclusion import conclusion

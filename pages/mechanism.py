@@ -5,14 +5,14 @@ from functools import partial
 
 import streamlit as st
 
+from rasteer_core.analyses.mechanism import words
+from rasteer_core.analyses.mechanism.contrasts import Answers, obstacle
+from rasteer_core.analyses.mechanism.mechanism import REST, Mechanism, mechanism, top_heads
+from rasteer_core.analyses.mechanism.tuning_words import candidate_label
+from rasteer_core.analyses.scan.scan import can_be_scanned
 from rasteer_core.dashboard.panels.factor_choice import factor_choice
 from rasteer_core.dashboard.panels.widgets import chart, heading, lead, note, prose, table, tip
 from rasteer_core.dashboard.state.visit import current_visit
-from rasteer_core.presentation import mechanism as words
-from rasteer_core.presentation.tuning import candidate_label
-from rasteer_core.results.contrasts import Answers, obstacle
-from rasteer_core.results.mechanism import REST, Mechanism, mechanism, top_heads
-from rasteer_core.results.scan import can_be_scanned
 from rasteer_core.text.labels import plain_markdown, token_label
 
 visit = current_visit()

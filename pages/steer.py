@@ -2,6 +2,9 @@
 
 import streamlit as st
 
+from rasteer_core.analyses.common.question import Ask
+from rasteer_core.analyses.explain.board import Point
+from rasteer_core.analyses.explain.prediction import Prediction
 from rasteer_core.dashboard.panels.accuracy import accuracy_panel
 from rasteer_core.dashboard.panels.board import fill_board, steering_board
 from rasteer_core.dashboard.panels.by_hand import by_hand
@@ -15,9 +18,6 @@ from rasteer_core.dashboard.panels.steer_tools import fit_tool, generate_tool
 from rasteer_core.dashboard.panels.widgets import errors_shown, lead, note, warnings
 from rasteer_core.dashboard.state.view import TOOLS, View
 from rasteer_core.dashboard.state.visit import current_visit
-from rasteer_core.results.board import Point
-from rasteer_core.results.prediction import Prediction
-from rasteer_core.results.question import Ask
 
 # That of the board and its story, so that the tools stay where they are while results arrive.
 ACCURACY_HEIGHT = 428

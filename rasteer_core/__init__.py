@@ -4,14 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from rasteer_core.analyses.scan.ranking import Scoring
     from rasteer_core.errors import RasteerError
     from rasteer_core.plan import Plan
-    from rasteer_core.results.ranking import Scoring
     from rasteer_core.study import Study
 
 __all__ = ["Plan", "RasteerError", "Scoring", "Study"]
 
-_MODULES = {"Plan": "plan", "RasteerError": "errors", "Scoring": "results.ranking", "Study": "study"}
+_MODULES = {"Plan": "plan", "RasteerError": "errors", "Scoring": "analyses.scan.ranking", "Study": "study"}
 
 
 def __getattr__(name: str) -> Any:

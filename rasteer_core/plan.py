@@ -10,11 +10,11 @@ from types import MappingProxyType
 from typing import Any
 
 from rasteer_core.components import Component
+from rasteer_core.engine.models import lazy
+from rasteer_core.engine.models.sizes import outline_of
+from rasteer_core.engine.models.source import find_source
+from rasteer_core.engine.store.cache import open_store
 from rasteer_core.errors import RasteerError, require_type
-from rasteer_core.models.sizes import outline_of
-from rasteer_core.models.source import find_source
-from rasteer_core.runtime import lazy
-from rasteer_core.store.cache import open_store
 from rasteer_core.text.reading import decode_text, read_file
 from rasteer_core.text.saving import write_file
 

@@ -7,9 +7,36 @@ from typing import Any, TypeVar, overload
 
 import pandas as pd
 
+from rasteer_core.analyses.ablate.ablation import Ablation, ablate
+from rasteer_core.analyses.circuit import edge_scores
+from rasteer_core.analyses.circuit.circuit import Circuit, circuit
+from rasteer_core.analyses.common.query import Query
+from rasteer_core.analyses.common.question import Ask
+from rasteer_core.analyses.common.setup import Setup, open_setup
+from rasteer_core.analyses.effects.effects import PROMPTS, Effects, effects
+from rasteer_core.analyses.explain.explanation import Explanation
+from rasteer_core.analyses.explain.verdict import diagnose, ladder_heads
+from rasteer_core.analyses.fit.fit import Fit, fit
+from rasteer_core.analyses.fit.rivals import can_be_fitted, closes_brackets, early_closes, token_biases
+from rasteer_core.analyses.inspect.inspection import Inspection, inspect
+from rasteer_core.analyses.inspect.mlp_inspection import inspect_mlp
+from rasteer_core.analyses.mechanism.contrasts import chosen_answers
+from rasteer_core.analyses.mechanism.mechanism import Mechanism, Tuning, mechanism, top_heads, tuning
+from rasteer_core.analyses.mechanism.survey import Survey
+from rasteer_core.analyses.scan.ranking import Scoring
+from rasteer_core.analyses.scan.scan import Scan, can_be_scanned, scan
+from rasteer_core.analyses.steer.controls import WINDOWS, perplexity_cost, random_control
+from rasteer_core.analyses.steer.evaluation import Evaluation, Outcomes, evaluate
+from rasteer_core.analyses.steer.export import export
+from rasteer_core.analyses.steer.generation import Generation, generate
+from rasteer_core.analyses.steer.notes import notes_with, space_advice
+from rasteer_core.analyses.steer.search import best_setting, effort_of
 from rasteer_core.components import mlp_layer
+from rasteer_core.engine.models.catalog import DEFAULT_MODEL
+from rasteer_core.engine.progress import notebook_progress
 from rasteer_core.errors import RasteerError, require_range, require_type
 from rasteer_core.experiments.estimates import announce_scan, estimate_seconds
+from rasteer_core.experiments.finding import Finding
 from rasteer_core.experiments.registry import EXPERIMENTS, REPORTED, announce, find_experiment, run_experiment
 from rasteer_core.experiments.report import write_report
 from rasteer_core.experiments.sweep import sweep
@@ -17,34 +44,7 @@ from rasteer_core.experiments.trial import Trial
 from rasteer_core.humaneval.benchmark import first_problems, run_humaneval
 from rasteer_core.humaneval.results import HumanEval
 from rasteer_core.method.recipe import Recipe
-from rasteer_core.models.catalog import DEFAULT_MODEL
 from rasteer_core.plan import Plan
-from rasteer_core.results import edge_scores
-from rasteer_core.results.ablation import Ablation, ablate
-from rasteer_core.results.circuit import Circuit, circuit
-from rasteer_core.results.contrasts import chosen_answers
-from rasteer_core.results.controls import WINDOWS, perplexity_cost, random_control
-from rasteer_core.results.effects import PROMPTS, Effects, effects
-from rasteer_core.results.evaluation import Evaluation, Outcomes, evaluate
-from rasteer_core.results.explanation import Explanation
-from rasteer_core.results.export import export
-from rasteer_core.results.finding import Finding
-from rasteer_core.results.fit import Fit, fit
-from rasteer_core.results.generation import Generation, generate
-from rasteer_core.results.inspection import Inspection, inspect
-from rasteer_core.results.mechanism import Mechanism, Tuning, mechanism, top_heads, tuning
-from rasteer_core.results.mlp_inspection import inspect_mlp
-from rasteer_core.results.notes import notes_with, space_advice
-from rasteer_core.results.query import Query
-from rasteer_core.results.question import Ask
-from rasteer_core.results.ranking import Scoring
-from rasteer_core.results.rivals import can_be_fitted, closes_brackets, early_closes, token_biases
-from rasteer_core.results.scan import Scan, can_be_scanned, scan
-from rasteer_core.results.search import best_setting, effort_of
-from rasteer_core.results.setup import Setup, open_setup
-from rasteer_core.results.survey import Survey
-from rasteer_core.results.verdict import diagnose, ladder_heads
-from rasteer_core.runtime.progress import notebook_progress
 from rasteer_core.tasks.notes import reuse_notes
 from rasteer_core.tasks.preview import first_rows
 from rasteer_core.tasks.registry import DEFAULT_TASK, load_task
@@ -199,9 +199,6 @@ class Study:
 
         >>> Study(task="ioi").circuit().faithful_from  # doctest: +SKIP
         325
-        >>> study.circuit()
-        Traceback (most recent call last):
-        rasteer_core.results.edge_scores.UnsuitableTaskError: This model does not follow ... Try the task counting ...
         """
         return self._noted(circuit(self._setup, prompts, steps).compute())
 

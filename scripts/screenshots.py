@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 from PIL import Image
 from playwright.sync_api import Browser
 
-from rasteer_core.models.catalog import DEFAULT_MODEL
+from rasteer_core.engine.models.catalog import DEFAULT_MODEL
 from scripts.browser import ROOT, await_rows, chromium, serving, settle, slider
 
 VIEWS = {

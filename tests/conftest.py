@@ -7,14 +7,14 @@ import torch
 from hypothesis import settings
 
 from rasteer_core import Study
+from rasteer_core.analyses.steer import search
 from rasteer_core.cli import main
+from rasteer_core.engine.models.source import find_source
+from rasteer_core.engine.store.cache import Store
+from rasteer_core.engine.weights import shared_weights
 from rasteer_core.experiments import baselines, extensions, methods, objections, rankings
 from rasteer_core.humaneval.sandbox import sandbox_problem
 from rasteer_core.method.recipe import Recipe
-from rasteer_core.models.source import find_source
-from rasteer_core.results import search
-from rasteer_core.runtime.weights import shared_weights
-from rasteer_core.store.cache import Store
 from rasteer_core.study import setup_of
 from rasteer_core.tasks.registry import load_task
 from rasteer_core.tasks.task import SPLITS, Task
@@ -56,7 +56,7 @@ def cache_folder(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def float32_arithmetic(monkeypatch):
     """Some CPUs multiply in bfloat16, and a test must not depend on which one it gets."""
-    monkeypatch.setattr("rasteer_core.models.arithmetic.is_fast_in_bfloat16", lambda _: False)
+    monkeypatch.setattr("rasteer_core.engine.models.arithmetic.is_fast_in_bfloat16", lambda _: False)
 
 
 @pytest.fixture(scope="session")

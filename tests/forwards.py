@@ -1,7 +1,7 @@
 """Short ways to reach the passes from a test."""
 
+from rasteer_core.engine.forward import read_logits
 from rasteer_core.intervention import Intervention
-from rasteer_core.runtime.passes.forward import read_logits
 
 
 def next_logits(runner, tokens, scales):

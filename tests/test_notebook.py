@@ -6,7 +6,7 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
-from rasteer_core.models.catalog import DEFAULT_MODEL
+from rasteer_core.engine.models.catalog import DEFAULT_MODEL
 
 ROOT = Path(__file__).parents[1]
 

@@ -12,21 +12,21 @@ import pytest
 
 import rasteer_core
 from rasteer_core import Plan, RasteerError, Study
+from rasteer_core.analyses.effects.effects import Effects
+from rasteer_core.analyses.explain.explanation import Explanation
+from rasteer_core.analyses.fit.fit import Fit
+from rasteer_core.analyses.inspect.inspection import Inspection
+from rasteer_core.analyses.mechanism.mechanism import Mechanism, Tuning
+from rasteer_core.analyses.scan.ranking import Ranking
+from rasteer_core.analyses.scan.scan import Scan
+from rasteer_core.analyses.steer.evaluation import Evaluation
+from rasteer_core.analyses.steer.generation import Generation
 from rasteer_core.components import Component
+from rasteer_core.engine.models import catalog
+from rasteer_core.engine.models.source import Source
+from rasteer_core.engine.store.cache import model_prefix, open_store
+from rasteer_core.experiments.finding import Finding
 from rasteer_core.humaneval.results import HumanEval
-from rasteer_core.models import catalog
-from rasteer_core.models.source import Source
-from rasteer_core.results.effects import Effects
-from rasteer_core.results.evaluation import Evaluation
-from rasteer_core.results.explanation import Explanation
-from rasteer_core.results.finding import Finding
-from rasteer_core.results.fit import Fit
-from rasteer_core.results.generation import Generation
-from rasteer_core.results.inspection import Inspection
-from rasteer_core.results.mechanism import Mechanism, Tuning
-from rasteer_core.results.ranking import Ranking
-from rasteer_core.results.scan import Scan
-from rasteer_core.store.cache import model_prefix, open_store
 from tests.tiny import small_task
 
 RETURNED = [Scan, Ranking, Effects, Component, Evaluation, Fit, Generation, Finding, HumanEval, Explanation, Inspection]

@@ -9,9 +9,9 @@ import torch
 import transformers
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from rasteer_core.models.model import Model
+from rasteer_core.analyses.common.query import Query
+from rasteer_core.engine.models.model import Model
 from rasteer_core.plan import Plan
-from rasteer_core.results.query import Query
 from rasteer_core.study import Study, setup_of
 from rasteer_core.tasks.parentheses import paper_template
 from rasteer_core.tasks.task import Example, Task

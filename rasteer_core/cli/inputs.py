@@ -2,8 +2,8 @@
 
 from argparse import Namespace
 
+from rasteer_core.analyses.scan.ranking import Scoring
 from rasteer_core.plan import Plan
-from rasteer_core.results.ranking import Scoring
 from rasteer_core.study import Study
 from rasteer_core.text.reading import decode_text, read_file
 

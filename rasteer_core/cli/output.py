@@ -14,10 +14,10 @@ from rich.table import Table
 from rich.text import Text
 
 from rasteer_core.cli.progress import tell
-from rasteer_core.models.facts import Facts, ModelWarning, facts_key, warnings_about
-from rasteer_core.models.source import Source
-from rasteer_core.runtime.weights import choice_warnings, device_warnings
-from rasteer_core.store.cache import model_prefix, open_store
+from rasteer_core.engine.models.facts import Facts, ModelWarning, facts_key, warnings_about
+from rasteer_core.engine.models.source import Source
+from rasteer_core.engine.store.cache import model_prefix, open_store
+from rasteer_core.engine.weights import choice_warnings, device_warnings
 from rasteer_core.text.labels import printable
 from rasteer_core.text.methods import methods_paragraph
 from rasteer_core.text.tables import readable

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.progress import Progress as ProgressBar
 
-from rasteer_core.runtime.progress import Progress, current_progress, watched_by
+from rasteer_core.engine.progress import Progress, current_progress, watched_by
 from rasteer_core.text.labels import printable
 
 _LOG_EVERY = 10.0

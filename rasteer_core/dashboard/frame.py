@@ -9,6 +9,7 @@ from typing import Any
 
 import streamlit as st
 
+from rasteer_core.analyses.common.setup import Setup
 from rasteer_core.dashboard.launch import forbid_address_lookup
 from rasteer_core.dashboard.panels import sidebar
 from rasteer_core.dashboard.panels.component_dialog import component_dialog
@@ -25,7 +26,6 @@ from rasteer_core.dashboard.state.view import View
 from rasteer_core.dashboard.state.visit import Visit, current_visit
 from rasteer_core.dashboard.stylesheet import STYLE
 from rasteer_core.errors import RasteerError
-from rasteer_core.results.setup import Setup
 from rasteer_core.text.documents import asset
 
 _log = logging.getLogger(__name__)

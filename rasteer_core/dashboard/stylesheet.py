@@ -1,6 +1,6 @@
 """The CSS that every page gets."""
 
-from rasteer_core.figures import style
+from rasteer_core.drawing import style
 from rasteer_core.text.documents import asset
 
 STYLE = f"""<style>

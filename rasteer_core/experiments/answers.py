@@ -10,12 +10,7 @@ import pandas as pd
 
 from rasteer_core.experiments.as_published import OURS, PAPER, PUBLISHED
 from rasteer_core.experiments.circuit import faithfulness_sentence
-from rasteer_core.experiments.means import Means, means_by_place, means_table, pooled_shares, series_means
-from rasteer_core.experiments.methods import SIMPLE_FIXES
-from rasteer_core.experiments.trial import BASELINE, BIASES, RANDOM, RASTEER
-from rasteer_core.experiments.verdicts import BY_RANDOM, PROSE, RESCUED, WRONG_ANSWER
-from rasteer_core.figures.findings import is_curve
-from rasteer_core.method.comparison import (
+from rasteer_core.experiments.comparison import (
     CANNOT_TELL,
     NO,
     SMALL_LEAD,
@@ -26,10 +21,15 @@ from rasteer_core.method.comparison import (
     is_ahead,
     lead_of,
 )
+from rasteer_core.experiments.figures import is_curve
+from rasteer_core.experiments.finding import Finding
+from rasteer_core.experiments.means import Means, means_by_place, means_table, pooled_shares, series_means
+from rasteer_core.experiments.methods import SIMPLE_FIXES
+from rasteer_core.experiments.series import PLACES, series_label
+from rasteer_core.experiments.trial import BASELINE, BIASES, RANDOM, RASTEER
+from rasteer_core.experiments.verdicts import BY_RANDOM, PROSE, RESCUED, WRONG_ANSWER
 from rasteer_core.method.intervals import is_significant
-from rasteer_core.results.finding import Finding
 from rasteer_core.text.labels import counted, listed
-from rasteer_core.text.series import PLACES, series_label
 
 RULE = (
     "Yes means that the 95% interval of a difference lies above 0. No means that the interval rules out a "

@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rasteer_core.analyses.common.setup import Result
+from rasteer_core.analyses.fit.rivals import can_be_fitted, closes_brackets, closings
+from rasteer_core.analyses.steer.controls import perplexity_cost
+from rasteer_core.engine.progress import steps
+from rasteer_core.engine.store.cache import Store
 from rasteer_core.errors import RasteerError
+from rasteer_core.experiments.finding import Finding
 from rasteer_core.experiments.means import mean_accuracy
 from rasteer_core.experiments.methods import METHODS, SEEDED, grid_of
 from rasteer_core.experiments.trial import Trial, labelled, stacked
 from rasteer_core.intervention import UNSTEERED
 from rasteer_core.method.intervals import wilson
 from rasteer_core.method.recipe import Recipe
-from rasteer_core.results.controls import perplexity_cost
-from rasteer_core.results.finding import Finding
-from rasteer_core.results.rivals import can_be_fitted, closes_brackets, closings
-from rasteer_core.results.setup import Result
-from rasteer_core.runtime.progress import steps
-from rasteer_core.store.cache import Store
 from rasteer_core.tasks.corpus import EDITION
 from rasteer_core.tasks.parentheses import UNSEEN_TEMPLATES
 from rasteer_core.tasks.registry import load_task

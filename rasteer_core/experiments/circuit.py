@@ -8,19 +8,19 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from rasteer_core.analyses.common.setup import Result, Setup
+from rasteer_core.analyses.steer.evaluation import outcomes
 from rasteer_core.components import Component
+from rasteer_core.engine.progress import steps
 from rasteer_core.errors import RasteerError
+from rasteer_core.experiments import passes
+from rasteer_core.experiments.finding import Finding
 from rasteer_core.experiments.trial import RASTEER, Trial, stacked
 from rasteer_core.intervention import UNSTEERED
 from rasteer_core.method.ablation import other_heads
 from rasteer_core.method.intervals import Z
 from rasteer_core.method.patching import FAITHFUL, faithfulness_interval
 from rasteer_core.method.row import Row
-from rasteer_core.results.evaluation import outcomes
-from rasteer_core.results.finding import Finding
-from rasteer_core.results.setup import Result, Setup
-from rasteer_core.runtime import lazy
-from rasteer_core.runtime.progress import steps
 from rasteer_core.text.labels import counted
 
 
@@ -68,7 +68,7 @@ def patched_heads(setup: Setup, count: int, each_position: bool) -> PatchedHeads
 
     def run() -> PatchedHeads:
         pairs, notes = _pairs(setup, "train", count)
-        measure = partial(lazy.patching.head_effects, setup.runner, each_position=each_position)
+        measure = partial(passes.patching.head_effects, setup.runner, each_position=each_position)
         found = [
             np.stack(list(map(measure, steps("patching", rows)))) for rows in steps("Patching heads", [*pairs.values()])
         ]
@@ -92,7 +92,7 @@ def faithfulness(setup: Setup, order: list[Component], count: int) -> pd.DataFra
     sizes = sorted({0, len(order), *np.geomspace(1, len(order), 14).round().astype(int).tolist()})
     outside = [other_heads(setup.shape, order[:size]) for size in sizes]
     rows = [row for rows in _pairs(setup, "test", count)[0].values() for row in rows]
-    normalised = [lazy.patching.normalised_logits(setup.runner, row, outside) for row in steps("Faithfulness", rows)]
+    normalised = [passes.patching.normalised_logits(setup.runner, row, outside) for row in steps("Faithfulness", rows)]
     return faithfulness_of(sizes, np.array(normalised))
 
 

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from rasteer_core.results.query import Derivation, Query, derived
-from rasteer_core.results.scan import scan
-from rasteer_core.results.search import Effort
-from rasteer_core.results.setup import Result, Setup
-from rasteer_core.runtime import lazy
-from rasteer_core.runtime.progress import current_progress, stage
+from rasteer_core.analyses.common.query import Derivation, Query, derived
+from rasteer_core.analyses.common.setup import Result, Setup
+from rasteer_core.analyses.scan import passes as scan_passes
+from rasteer_core.analyses.scan.scan import scan
+from rasteer_core.analyses.steer.search import Effort
+from rasteer_core.engine.progress import current_progress, stage
 from rasteer_core.text.labels import counted
 
 # Rough costs, counted in runs of one prompt of the task.
@@ -60,7 +60,9 @@ def scan_pace(setup: Setup) -> Query[ScanPace]:
         prompts = [position.sequence for position in positions]
         answers = [position.right[0] for position in positions]
         with stage("Timing a first chunk"):
-            return ScanPace(lazy.pacing.seconds_to_scan(setup.runner, prompts, answers, setup.encoded.candidates))
+            return ScanPace(
+                scan_passes.pacing.seconds_to_scan(setup.runner, prompts, answers, setup.encoded.candidates)
+            )
 
     return setup.query("scan pace", {"device": setup.weights.device}, ScanPace, run, on_disk=False)
 
@@ -88,6 +90,6 @@ def _pace(setup: Setup) -> Query[Pace]:
     def run() -> Pace:
         prompts = [item.prompt for item in setup.encoded.split("dev")]
         with stage("Timing a few prompts"):
-            return Pace(lazy.pacing.seconds_to_run(setup.runner, prompts) / len(prompts))
+            return Pace(scan_passes.pacing.seconds_to_run(setup.runner, prompts) / len(prompts))
 
     return setup.query("pace", {"device": setup.weights.device}, Pace, run, on_disk=False)

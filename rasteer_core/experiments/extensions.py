@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from rasteer_core.analyses.explain.line import LINE_TOKENS, finish_lines
+from rasteer_core.analyses.fit.fit import LABEL, fit
+from rasteer_core.analyses.steer.controls import perplexity_cost
+from rasteer_core.analyses.steer.evaluation import accuracy_table
+from rasteer_core.engine.progress import steps
+from rasteer_core.experiments.finding import Finding
 from rasteer_core.experiments.objections import across_templates
 from rasteer_core.experiments.trial import BASELINE, Trial, labelled, stacked
 from rasteer_core.intervention import UNSTEERED
 from rasteer_core.method.recipe import Recipe
-from rasteer_core.results.controls import perplexity_cost
-from rasteer_core.results.evaluation import accuracy_table
-from rasteer_core.results.finding import Finding
-from rasteer_core.results.fit import LABEL, fit
-from rasteer_core.results.line import LINE_TOKENS, finish_lines
-from rasteer_core.runtime.progress import steps
 from rasteer_core.tasks.corpus import EDITION
 from rasteer_core.tasks.registry import load_task
 

@@ -2,11 +2,11 @@
 
 import pandas as pd
 
+from rasteer_core.experiments.comparison import Estimate, mean_of
+from rasteer_core.experiments.figures import is_curve
+from rasteer_core.experiments.series import PLACES
 from rasteer_core.experiments.trial import BASELINE
-from rasteer_core.figures.findings import is_curve
-from rasteer_core.method.comparison import Estimate, mean_of
 from rasteer_core.method.intervals import wilson
-from rasteer_core.text.series import PLACES
 
 Means = dict[str, Estimate]
 

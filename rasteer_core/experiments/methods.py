@@ -9,20 +9,20 @@ from pathlib import Path
 
 import numpy as np
 
+from rasteer_core.analyses.fit.fit import fit
+from rasteer_core.analyses.fit.search import Search
+from rasteer_core.analyses.steer.controls import WINDOW_TOKENS, text_windows
+from rasteer_core.analyses.steer.evaluation import accuracy_table, outcomes
+from rasteer_core.analyses.steer.words import changed
+from rasteer_core.engine.models.source import find_source
+from rasteer_core.engine.progress import steps
+from rasteer_core.engine.weights import Weights, shared_weights
 from rasteer_core.errors import RasteerError
+from rasteer_core.experiments import passes
 from rasteer_core.experiments.trial import BASELINE, BIASES, RASTEER, Trial, top_plan_words
 from rasteer_core.intervention import UNSTEERED, Intervention
 from rasteer_core.method.recipe import Recipe
 from rasteer_core.method.steering import steer_top
-from rasteer_core.models.source import find_source
-from rasteer_core.presentation.steering import changed
-from rasteer_core.results.controls import WINDOW_TOKENS, text_windows
-from rasteer_core.results.evaluation import accuracy_table, outcomes
-from rasteer_core.results.fit import fit
-from rasteer_core.results.fit_search import Search
-from rasteer_core.runtime import lazy
-from rasteer_core.runtime.progress import steps
-from rasteer_core.runtime.weights import Weights, shared_weights
 from rasteer_core.tasks.corpus import GENRES
 from rasteer_core.tasks.prompting import with_shots
 from rasteer_core.tasks.task import Task
@@ -113,7 +113,7 @@ def _steering_vector(trial: Trial, _: Path) -> Fix:
         ]
     if not sides[0]:
         raise RasteerError("It needs counterfactuals, or sub-tasks that differ in accuracy.")
-    vectors = np.subtract(*(lazy.adapting.mean_streams(setup.runner, prompts) for prompts in sides))
+    vectors = np.subtract(*(passes.adapting.mean_streams(setup.runner, prompts) for prompts in sides))
     layers = sorted({setup.shape.layers * place // grid.layers - 1 for place in range(1, grid.layers + 1)} - {-1})
     fixes = [
         Fix(
@@ -144,7 +144,7 @@ def _lora(trial: Trial, scratch: Path) -> Fix:
     best = Fix(UNCHANGED)
     most = _dev_accuracy(trial, best, trial.effort.dev_limit)
     for rate in grid.learning_rates:
-        lora = lazy.adapting.Lora(setup.runner, weights.source, weights.folder(), rate, setup.seed)
+        lora = passes.adapting.Lora(setup.runner, weights.source, weights.folder(), rate, setup.seed)
         for check in steps("Training a LoRA", range(1, grid.lora_checks + 1)):
             for _ in range(_LORA_STEPS_A_CHECK):
                 lora.step(setup.encoded.split("train"), windows)
@@ -154,7 +154,7 @@ def _lora(trial: Trial, scratch: Path) -> Fix:
             accuracy = round(table["accuracy"].mean(), 12)
             if accuracy > most and np.expm1(max(rises)) <= Recipe().allowed_cost:
                 most = accuracy
-                setting = f"rank {lazy.adapting.RANK}, {check * _LORA_STEPS_A_CHECK} steps at learning rate {rate:g}"
+                setting = f"rank {passes.adapting.RANK}, {check * _LORA_STEPS_A_CHECK} steps at learning rate {rate:g}"
                 best = Fix(setting, lora.size)
                 lora.save(scratch / "lora")
     if not best.numbers:

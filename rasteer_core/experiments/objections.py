@@ -2,7 +2,13 @@
 
 from dataclasses import replace
 
+from rasteer_core.analyses.fit.rivals import token_biases
+from rasteer_core.analyses.scan.activity import ACTIVITY_PROMPTS, activity
+from rasteer_core.analyses.steer.evaluation import Outcomes, accuracy_table, run_split
 from rasteer_core.components import Component
+from rasteer_core.engine.progress import steps
+from rasteer_core.engine.weights import shared_weights
+from rasteer_core.experiments.finding import Finding
 from rasteer_core.experiments.trial import (
     BASELINE,
     BIASES,
@@ -14,12 +20,6 @@ from rasteer_core.experiments.trial import (
 )
 from rasteer_core.intervention import UNSTEERED, Intervention
 from rasteer_core.method.steering import steer_top
-from rasteer_core.results.activity import ACTIVITY_PROMPTS, activity
-from rasteer_core.results.evaluation import Outcomes, accuracy_table, run_split
-from rasteer_core.results.finding import Finding
-from rasteer_core.results.rivals import token_biases
-from rasteer_core.runtime.progress import steps
-from rasteer_core.runtime.weights import shared_weights
 from rasteer_core.tasks.corpus import EDITION
 from rasteer_core.tasks.parentheses import UNSEEN_TEMPLATES
 from rasteer_core.tasks.registry import load_task

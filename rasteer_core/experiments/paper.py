@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from rasteer_core.results.evaluation import Outcomes
-from rasteer_core.results.ranking import Ranking
+from rasteer_core.analyses.scan.ranking import Ranking
+from rasteer_core.analyses.steer.evaluation import Outcomes
 
 CITATION = (
     "Rai, Miller, Moran and Yao. Failure by Interference: Language Models Make Balanced Parentheses Errors When "

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
+from rasteer_core.analyses.scan.scan import scan
+from rasteer_core.analyses.steer.evaluation import most_common_answer
 from rasteer_core.components import KINDS
+from rasteer_core.engine.progress import steps
+from rasteer_core.experiments.finding import Finding
 from rasteer_core.experiments.trial import BASELINE, Trial, labelled, stacked
 from rasteer_core.intervention import UNSTEERED
 from rasteer_core.method.promotion import METRICS
-from rasteer_core.results.evaluation import most_common_answer
-from rasteer_core.results.finding import Finding
-from rasteer_core.results.scan import scan
-from rasteer_core.runtime.progress import steps
 from rasteer_core.tasks.arithmetic import OPERATIONS
 from rasteer_core.tasks.registry import load_task
 from rasteer_core.text.labels import counted

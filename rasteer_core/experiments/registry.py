@@ -5,15 +5,15 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
+from rasteer_core.analyses.common.query import Derivation, Query, derived
+from rasteer_core.engine.progress import current_progress
 from rasteer_core.errors import RasteerError, require_choice
 from rasteer_core.experiments import answers, circuit, extensions, objections, rankings, verdicts
 from rasteer_core.experiments.as_published import as_published
 from rasteer_core.experiments.baselines import baselines
 from rasteer_core.experiments.estimates import CODE_PROMPT, FIT, SCAN, Cost, estimate_seconds
+from rasteer_core.experiments.finding import Finding
 from rasteer_core.experiments.trial import Trial
-from rasteer_core.results.finding import Finding
-from rasteer_core.results.query import Derivation, Query, derived
-from rasteer_core.runtime.progress import current_progress
 from rasteer_core.tasks.brackets import read_brackets
 from rasteer_core.tasks.task import Task
 from rasteer_core.text.labels import counted, duration_label

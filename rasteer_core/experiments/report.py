@@ -6,22 +6,22 @@ from typing import Any
 import pandas as pd
 from plotly.offline import get_plotlyjs
 
+from rasteer_core.analyses.scan.figures import head_accuracy
+from rasteer_core.analyses.steer.evaluation import outcomes
+from rasteer_core.drawing.publishing import standalone
+from rasteer_core.drawing.style import Chart
+from rasteer_core.engine.progress import steps
 from rasteer_core.errors import RasteerError
+from rasteer_core.experiments.figures import answer_first, finding_charts
+from rasteer_core.experiments.finding import Finding
 from rasteer_core.experiments.paper import CITATION, beside_the_paper
 from rasteer_core.experiments.registry import EXPERIMENTS, QUESTIONS, REPORTED, run_experiment
+from rasteer_core.experiments.series import plain_table
 from rasteer_core.experiments.trial import Trial
-from rasteer_core.figures.findings import answer_first, finding_charts
-from rasteer_core.figures.publishing import standalone
-from rasteer_core.figures.ranking import head_accuracy
-from rasteer_core.figures.style import Chart
 from rasteer_core.intervention import UNSTEERED
-from rasteer_core.results.evaluation import outcomes
-from rasteer_core.results.finding import Finding
-from rasteer_core.runtime.progress import steps
 from rasteer_core.text.documents import render
 from rasteer_core.text.methods import download_name
 from rasteer_core.text.saving import check_writable, make_folder, write_file
-from rasteer_core.text.series import plain_table
 from rasteer_core.text.tables import to_csv
 
 _PAGE = "report.html"

@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from rasteer_core.analyses.common.query import Query
+from rasteer_core.analyses.effects.effects import effects
 from rasteer_core.components import KINDS
 from rasteer_core.errors import RasteerError, require_choice, require_range
 from rasteer_core.experiments.circuit import patched_heads
 from rasteer_core.experiments.estimates import Cost
+from rasteer_core.experiments.finding import Finding
 from rasteer_core.experiments.registry import announce, finding_query
 from rasteer_core.experiments.trial import RANDOM, Trial, compare_series
 from rasteer_core.method.effects import EFFECTS
 from rasteer_core.method.promotion import METRICS
 from rasteer_core.plan import MAX_SCALE
-from rasteer_core.results.effects import effects
-from rasteer_core.results.finding import Finding
-from rasteer_core.results.query import Query
 
 RANKINGS = (*METRICS, *EFFECTS, "circuit", RANDOM, "bottom")
 

@@ -6,22 +6,22 @@ from typing import Any
 
 import pandas as pd
 
+from rasteer_core.analyses.common.setup import Setup
+from rasteer_core.analyses.scan.ranking import Ranking, Scoring
+from rasteer_core.analyses.scan.scan import scan
+from rasteer_core.analyses.steer.controls import random_control
+from rasteer_core.analyses.steer.evaluation import Outcomes, outcomes
+from rasteer_core.analyses.steer.search import Effort, best_setting
+from rasteer_core.analyses.steer.words import changed
 from rasteer_core.components import Component
-from rasteer_core.figures.findings import is_curve
+from rasteer_core.engine.progress import steps
+from rasteer_core.experiments.figures import is_curve
+from rasteer_core.experiments.finding import measure_of
+from rasteer_core.experiments.series import series_label
 from rasteer_core.intervention import Intervention
 from rasteer_core.method.steering import steer_top
-from rasteer_core.presentation.steering import changed
-from rasteer_core.results.controls import random_control
-from rasteer_core.results.evaluation import Outcomes, outcomes
-from rasteer_core.results.finding import measure_of
-from rasteer_core.results.ranking import Ranking, Scoring
-from rasteer_core.results.scan import scan
-from rasteer_core.results.search import Effort, best_setting
-from rasteer_core.results.setup import Setup
-from rasteer_core.runtime.progress import steps
 from rasteer_core.tasks.task import accuracy_name
 from rasteer_core.text.labels import counted
-from rasteer_core.text.series import series_label
 
 BASELINE, RASTEER, RANDOM, BIASES = "unsteered", "RaSTEER", "random", "token biases"
 

@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import pandas as pd
 
+from rasteer_core.analyses.common.question import ask_for
+from rasteer_core.analyses.explain.verdict import diagnose, ladder_heads
+from rasteer_core.engine import lazy
+from rasteer_core.engine.progress import steps
+from rasteer_core.experiments.finding import Finding
 from rasteer_core.experiments.trial import Trial
 from rasteer_core.intervention import UNSTEERED, Intervention
 from rasteer_core.method.intervals import wilson
 from rasteer_core.method.row import Row
 from rasteer_core.method.steering import on_random_components
-from rasteer_core.results.finding import Finding
-from rasteer_core.results.question import ask_for
-from rasteer_core.results.verdict import diagnose, ladder_heads
-from rasteer_core.runtime import lazy
-from rasteer_core.runtime.progress import steps
 from rasteer_core.tasks.corpus import passages
 from rasteer_core.tasks.encoding import Encoder
 from rasteer_core.tasks.task import Example

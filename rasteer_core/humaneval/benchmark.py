@@ -5,6 +5,10 @@ from pathlib import Path
 
 import pandas as pd
 
+from rasteer_core.analyses.common.setup import Result, Setup
+from rasteer_core.analyses.steer.generation import MAX_NEW_TOKENS, complete_all
+from rasteer_core.engine.progress import stage
+from rasteer_core.engine.store.cache import digest
 from rasteer_core.errors import RasteerError, require_range
 from rasteer_core.humaneval.grading import STOP_SEQUENCES, grade, pass_at_1, trim_completion
 from rasteer_core.humaneval.problems import Problem, Sample, load_problems, write_samples
@@ -12,10 +16,6 @@ from rasteer_core.humaneval.results import RESULT, HumanEval
 from rasteer_core.humaneval.sandbox import sandbox_problem
 from rasteer_core.intervention import UNSTEERED, Intervention
 from rasteer_core.method.intervals import wilson
-from rasteer_core.results.generation import MAX_NEW_TOKENS, complete_all
-from rasteer_core.results.setup import Result, Setup
-from rasteer_core.runtime.progress import stage
-from rasteer_core.store.cache import digest
 
 
 @dataclass(frozen=True)

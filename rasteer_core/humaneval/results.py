@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from rasteer_core.figures.findings import pass_rates
-from rasteer_core.figures.style import Chart
-from rasteer_core.results.display import Displayed
-from rasteer_core.results.setup import Result, Setup
-from rasteer_core.store.cache import model_prefix
+from rasteer_core.analyses.common.display import Displayed
+from rasteer_core.analyses.common.setup import Result, Setup
+from rasteer_core.drawing.style import Chart
+from rasteer_core.engine.store.cache import model_prefix
+from rasteer_core.experiments.figures import pass_rates
 from rasteer_core.text.labels import counted, listed
 
 RESULT = "humaneval"

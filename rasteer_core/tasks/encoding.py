@@ -4,9 +4,9 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from rasteer_core.engine.models.tokenizer import Tokenizer
 from rasteer_core.errors import RasteerError
 from rasteer_core.method.row import Row, Tokens, can_be_told_apart
-from rasteer_core.models.tokenizer import Tokenizer
 from rasteer_core.tasks.task import ALL, SPLITS, Example, Task
 from rasteer_core.text.labels import counted
 

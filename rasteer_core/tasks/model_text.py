@@ -8,8 +8,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
+from rasteer_core.engine.models.tokenizer import Tokenizer
 from rasteer_core.errors import RasteerError
-from rasteer_core.models.tokenizer import Tokenizer
 from rasteer_core.tasks.rows import quote, some_rows
 from rasteer_core.tasks.task import TOKEN_ID, Example, Task
 from rasteer_core.text.labels import listed

@@ -6,30 +6,30 @@ from typing import Any
 
 import pandas as pd
 
+from rasteer_core.analyses.common.query import Derivation, derived
+from rasteer_core.analyses.common.question import Ask
+from rasteer_core.analyses.common.setup import Setup
+from rasteer_core.analyses.explain.board import MAX_TOP_K, Grid, board_view, drawable_rows, point_of, whole_board
+from rasteer_core.analyses.explain.prediction import predict
+from rasteer_core.analyses.explain.verdict import diagnose, ladder_heads
+from rasteer_core.analyses.fit.fit import BIASES_ALONE, fit
+from rasteer_core.analyses.fit.rivals import token_biases
+from rasteer_core.analyses.mechanism.contrasts import obstacle
+from rasteer_core.analyses.mechanism.mechanism import mechanism
+from rasteer_core.analyses.mechanism.separation import DOES_NOT_SEPARATE, OUTWEIGHED, SEPARATES
+from rasteer_core.analyses.mechanism.survey import Survey
+from rasteer_core.analyses.scan.ranking import Ranking, Scoring
+from rasteer_core.analyses.scan.scan import scan
+from rasteer_core.analyses.steer.controls import DRAWS, perplexity_cost, random_control
+from rasteer_core.analyses.steer.evaluation import evaluate
+from rasteer_core.drawing.style import head_grid
+from rasteer_core.engine.progress import steps
 from rasteer_core.errors import RasteerError
 from rasteer_core.experiments.paper import CITATION
-from rasteer_core.figures.style import head_grid
 from rasteer_core.intervention import UNSTEERED, Intervention
 from rasteer_core.method.recipe import Recipe
-from rasteer_core.method.separation import DOES_NOT_SEPARATE, OUTWEIGHED, SEPARATES
 from rasteer_core.method.steering import steer_top
 from rasteer_core.method.verdict import LADDER, UNSUPPORTED
-from rasteer_core.results.board import MAX_TOP_K, Grid, board_view, drawable_rows, point_of, whole_board
-from rasteer_core.results.contrasts import obstacle
-from rasteer_core.results.controls import DRAWS, perplexity_cost, random_control
-from rasteer_core.results.evaluation import evaluate
-from rasteer_core.results.fit import BIASES_ALONE, fit
-from rasteer_core.results.mechanism import mechanism
-from rasteer_core.results.prediction import predict
-from rasteer_core.results.query import Derivation, derived
-from rasteer_core.results.question import Ask
-from rasteer_core.results.ranking import Ranking, Scoring
-from rasteer_core.results.rivals import token_biases
-from rasteer_core.results.scan import scan
-from rasteer_core.results.setup import Setup
-from rasteer_core.results.survey import Survey
-from rasteer_core.results.verdict import diagnose, ladder_heads
-from rasteer_core.runtime.progress import steps
 from rasteer_core.teaching.glossary import GLOSSARY
 from rasteer_core.teaching.story import line_story, story_prompts
 from rasteer_core.text.documents import render

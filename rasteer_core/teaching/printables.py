@@ -4,8 +4,8 @@ from typing import Any
 
 from plotly.offline import get_plotlyjs
 
-from rasteer_core.figures.publishing import standalone
-from rasteer_core.results.setup import Setup
+from rasteer_core.analyses.common.setup import Setup
+from rasteer_core.drawing.publishing import standalone
 from rasteer_core.teaching.glossary import GLOSSARY
 from rasteer_core.teaching.lesson import CONCLUSION_MINUTES, LESSON, Lesson
 from rasteer_core.teaching.lesson.evidence import model_title, opening_question

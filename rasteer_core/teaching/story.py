@@ -1,11 +1,11 @@
 """The story in two acts: a mistake that is one only by the paper's rule, and then a line that is really broken."""
 
+from rasteer_core.analyses.common.query import Derivation, derived
+from rasteer_core.analyses.common.setup import Setup
+from rasteer_core.analyses.explain.line import Line, has_open_brackets, line
+from rasteer_core.analyses.explain.prediction import Prediction
+from rasteer_core.analyses.steer.evaluation import mistakes, opening_example
 from rasteer_core.method.judge import LATE, bracket_outcome
-from rasteer_core.results.evaluation import mistakes, opening_example
-from rasteer_core.results.line import Line, has_open_brackets, line
-from rasteer_core.results.prediction import Prediction
-from rasteer_core.results.query import Derivation, derived
-from rasteer_core.results.setup import Setup
 
 # Test prompts of each sub-task among which the second act's is looked for.
 _SEARCHED = 4

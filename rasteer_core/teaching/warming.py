@@ -5,34 +5,34 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
+from rasteer_core.analyses.circuit.circuit import circuit
+from rasteer_core.analyses.circuit.edge_scores import CIRCUIT_TASKS
+from rasteer_core.analyses.common.query import Query
+from rasteer_core.analyses.common.question import Ask
+from rasteer_core.analyses.common.setup import Setup
+from rasteer_core.analyses.explain.board import Grid, whole_board
+from rasteer_core.analyses.explain.layer_lens import layer_lens
+from rasteer_core.analyses.explain.prediction import predict
+from rasteer_core.analyses.explain.verdict import diagnose, ladder_heads
+from rasteer_core.analyses.fit.fit import fit
+from rasteer_core.analyses.fit.rivals import closes_brackets, early_closes, token_biases
+from rasteer_core.analyses.mechanism.contrasts import obstacle
+from rasteer_core.analyses.mechanism.mechanism import mechanism, top_heads
+from rasteer_core.analyses.scan.activity import activity
+from rasteer_core.analyses.scan.ranking import Scoring
+from rasteer_core.analyses.scan.scan import scan
+from rasteer_core.analyses.steer.controls import DRAWS, perplexity_cost, random_control
+from rasteer_core.analyses.steer.evaluation import evaluate, opening_example
+from rasteer_core.analyses.steer.search import QUICK
+from rasteer_core.engine import lazy
+from rasteer_core.engine.progress import steps
+from rasteer_core.engine.store.cache import Store, model_prefix
 from rasteer_core.errors import RasteerError
 from rasteer_core.experiments.registry import REPORTED, run_experiment
 from rasteer_core.experiments.trial import Trial
 from rasteer_core.intervention import UNSTEERED, Intervention
 from rasteer_core.method.recipe import Recipe
 from rasteer_core.method.steering import steer_top
-from rasteer_core.results.activity import activity
-from rasteer_core.results.board import Grid, whole_board
-from rasteer_core.results.circuit import circuit
-from rasteer_core.results.contrasts import obstacle
-from rasteer_core.results.controls import DRAWS, perplexity_cost, random_control
-from rasteer_core.results.edge_scores import CIRCUIT_TASKS
-from rasteer_core.results.evaluation import evaluate, opening_example
-from rasteer_core.results.fit import fit
-from rasteer_core.results.layer_lens import layer_lens
-from rasteer_core.results.mechanism import mechanism, top_heads
-from rasteer_core.results.prediction import predict
-from rasteer_core.results.query import Query
-from rasteer_core.results.question import Ask
-from rasteer_core.results.ranking import Scoring
-from rasteer_core.results.rivals import closes_brackets, early_closes, token_biases
-from rasteer_core.results.scan import scan
-from rasteer_core.results.search import QUICK
-from rasteer_core.results.setup import Setup
-from rasteer_core.results.verdict import diagnose, ladder_heads
-from rasteer_core.runtime import lazy
-from rasteer_core.runtime.progress import steps
-from rasteer_core.store.cache import Store, model_prefix
 from rasteer_core.tasks.registry import DEFAULT_TASK, load_task
 from rasteer_core.teaching.demo import demo_page
 from rasteer_core.teaching.lesson import whole_lesson

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks import gpu_check
-from rasteer_core.models import placement
+from rasteer_core.engine.models import placement
 
 
 def test_with_no_gpu_it_says_so_and_fails(monkeypatch):

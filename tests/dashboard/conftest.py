@@ -3,9 +3,9 @@ from functools import cache
 
 import pytest
 
+from rasteer_core.analyses.common.question import Ask
+from rasteer_core.analyses.explain.prediction import predict
 from rasteer_core.intervention import Intervention
-from rasteer_core.results.prediction import predict
-from rasteer_core.results.question import Ask
 from rasteer_core.study import Study, setup_of
 from scripts.browser import serving
 from tests.dashboard.driving import GPT2, STREAMLIT_RUN, expect_margin, prompt_text

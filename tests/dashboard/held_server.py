@@ -5,7 +5,7 @@ import time
 
 from streamlit.web.cli import main
 
-from rasteer_core.runtime.weights import Weights
+from rasteer_core.engine.weights import Weights
 
 load = Weights.load
 

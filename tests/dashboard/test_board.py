@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from rasteer_core.results.question import Ask
-from rasteer_core.results.ranking import Scoring
+from rasteer_core.analyses.common.question import Ask
+from rasteer_core.analyses.scan.ranking import Scoring
 from rasteer_core.study import setup_of
 from rasteer_core.teaching.demo import demo_page
 from rasteer_core.text.documents import asset

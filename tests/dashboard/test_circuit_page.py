@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from rasteer_core import Study
-from rasteer_core.results.edge_scores import Contrast, cut_edge
+from rasteer_core.analyses.circuit.edge_scores import Contrast, cut_edge
 from rasteer_core.study import setup_of
 from scripts.browser import current, slider
 

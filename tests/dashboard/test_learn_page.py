@@ -5,9 +5,9 @@ from string import ascii_lowercase
 import pytest
 
 from rasteer_core import Study
+from rasteer_core.analyses.scan.ranking import Scoring
 from rasteer_core.dashboard.state import policy
 from rasteer_core.errors import RasteerError
-from rasteer_core.results.ranking import Scoring
 from rasteer_core.study import setup_of
 from rasteer_core.teaching.demo import demo_page
 from rasteer_core.teaching.lesson import LESSON, remedy, whole_lesson

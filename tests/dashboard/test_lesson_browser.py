@@ -5,9 +5,9 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from rasteer_core.results.question import Ask
-from rasteer_core.results.ranking import Scoring
-from rasteer_core.results.survey import survey
+from rasteer_core.analyses.common.question import Ask
+from rasteer_core.analyses.mechanism.survey import survey
+from rasteer_core.analyses.scan.ranking import Scoring
 from rasteer_core.study import setup_of
 from rasteer_core.teaching.demo import demo_page
 from rasteer_core.teaching.lesson import LESSON, remedy, whole_lesson

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from rasteer_core.dashboard.state import uploads
-from rasteer_core.store.cache import open_store
+from rasteer_core.engine.store.cache import open_store
 from rasteer_core.tasks.registry import load_task
 from scripts.browser import current, serving, settle
 from tests.dashboard.driving import STREAMLIT_RUN, click_name, click_point, expect_words, role

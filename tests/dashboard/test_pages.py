@@ -11,18 +11,18 @@ import pytest
 from streamlit.testing.v1 import AppTest
 
 from rasteer_core import Study
+from rasteer_core.analyses.scan.passes import pacing
+from rasteer_core.analyses.steer import search
+from rasteer_core.analyses.steer.evaluation import opening_example
 from rasteer_core.dashboard.panels import sidebar
 from rasteer_core.dashboard.state import job_pool, jobs, person, policy
 from rasteer_core.dashboard.state.uploads import keep_upload
 from rasteer_core.dashboard.state.view import SHOWS, TOOLS
+from rasteer_core.engine.progress import publish
+from rasteer_core.engine.store.cache import open_store
 from rasteer_core.errors import RasteerError
 from rasteer_core.experiments import estimates
 from rasteer_core.method.recipe import Recipe
-from rasteer_core.results import search
-from rasteer_core.results.evaluation import opening_example
-from rasteer_core.runtime.passes import pacing
-from rasteer_core.runtime.progress import publish
-from rasteer_core.store.cache import open_store
 from rasteer_core.study import setup_of
 from rasteer_core.tasks import registry
 from rasteer_core.tasks.task import Example, Task
@@ -52,7 +52,7 @@ def small_server(monkeypatch):
     monkeypatch.setattr(job_pool, "_SETTLE_SECONDS", 0)
     monkeypatch.setattr(search, "QUICK", search.Effort((0, 2), (1.5,), 2, 2, 1, 1))
     monkeypatch.setattr(person.runtime, "exists", lambda: False)
-    monkeypatch.setattr("rasteer_core.results.board.BOARD_SCALES", (1.5, 2.0))
+    monkeypatch.setattr("rasteer_core.analyses.explain.board.BOARD_SCALES", (1.5, 2.0))
     monkeypatch.setenv("RASTEER_MODE", "unrestricted")
     policy.server_policy.cache_clear()
     jobs._pool.cache_clear()
@@ -251,7 +251,7 @@ def test_a_failed_download_can_be_tried_again(show, rasteer, tmp_path, monkeypat
     def fail(*_):
         raise RasteerError("The network is down.")
 
-    monkeypatch.setattr("rasteer_core.runtime.weights.download", fail)
+    monkeypatch.setattr("rasteer_core.engine.weights.download", fail)
     app = click(show("components", model="someone/released"), "Download the weights")
     assert "network is down" in text_of(app.error)
     assert not click(app, "Try again").error

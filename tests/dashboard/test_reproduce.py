@@ -3,10 +3,10 @@
 import shlex
 from pathlib import Path
 
+from rasteer_core.analyses.scan.ranking import Scoring
 from rasteer_core.dashboard.panels.reproduce import commands, python_code
 from rasteer_core.dashboard.state.uploads import keep_upload
 from rasteer_core.dashboard.state.view import View
-from rasteer_core.results.ranking import Scoring
 from rasteer_core.study import Study, setup_of
 
 

@@ -17,8 +17,8 @@ from rasteer_core.dashboard.state.jobs import Jobs
 from rasteer_core.dashboard.state.person import Person
 from rasteer_core.dashboard.state.policy import is_restricted
 from rasteer_core.dashboard.state.view import View, from_query, to_query
-from rasteer_core.runtime.progress import current_progress
-from rasteer_core.runtime.scheduler import SCHEDULER
+from rasteer_core.engine.progress import current_progress
+from rasteer_core.engine.scheduler import SCHEDULER
 
 NAMES = [field.name for field in fields(View)]
 views = st.builds(

@@ -5,18 +5,18 @@ import pandas as pd
 import pytest
 
 from rasteer_core import Scoring, Study
+from rasteer_core.analyses.steer import search
 from rasteer_core.experiments import answers
 from rasteer_core.experiments.circuit import patched_heads
+from rasteer_core.experiments.comparison import Estimate, is_ahead, lead_of, mean_of
+from rasteer_core.experiments.figures import finding_charts
+from rasteer_core.experiments.finding import Finding
 from rasteer_core.experiments.means import series_means
 from rasteer_core.experiments.registry import EXPERIMENTS, HUMANEVAL, QUESTIONS
+from rasteer_core.experiments.series import plain_table
 from rasteer_core.experiments.trial import Trial
-from rasteer_core.figures.findings import finding_charts
-from rasteer_core.method.comparison import Estimate, is_ahead, lead_of, mean_of
 from rasteer_core.method.intervals import wilson
-from rasteer_core.results import search
-from rasteer_core.results.finding import Finding
 from rasteer_core.study import setup_of
-from rasteer_core.text.series import plain_table
 from tests.tiny import small_task
 
 TEMPLATES = ("parentheses", "arguments", "code")

@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from rasteer_core import Scoring, Study
+from rasteer_core.analyses.scan.scan import scan
+from rasteer_core.analyses.steer import search
+from rasteer_core.engine.weights import WithoutConstants
 from rasteer_core.experiments.as_published import PUBLISHED, accuracy_where_gated
-from rasteer_core.results import search
-from rasteer_core.results.scan import scan
-from rasteer_core.runtime.weights import WithoutConstants
 from rasteer_core.study import setup_of
 from tests.forwards import next_logits
 from tests.reference import Reference

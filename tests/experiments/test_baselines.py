@@ -6,11 +6,11 @@ import pandas as pd
 import pytest
 
 from rasteer_core import Study
+from rasteer_core.analyses.steer.search import QUICK
 from rasteer_core.experiments import baselines, methods
 from rasteer_core.experiments.methods import METHODS, UNCHANGED, Fix
+from rasteer_core.experiments.series import plain_table
 from rasteer_core.method.recipe import Recipe
-from rasteer_core.results.search import QUICK
-from rasteer_core.text.series import plain_table
 from tests.tiny import small_task
 
 pytestmark = pytest.mark.slow

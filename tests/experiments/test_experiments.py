@@ -9,13 +9,13 @@ import pytest
 from rasteer_core import Plan, RasteerError, Study
 from rasteer_core.experiments import extensions
 from rasteer_core.experiments.circuit import faithfulness_of, faithfulness_sentence
+from rasteer_core.experiments.figures import finding_charts
+from rasteer_core.experiments.passes.patching import head_effects, normalised_logits
 from rasteer_core.experiments.registry import EXPERIMENTS
-from rasteer_core.figures.findings import finding_charts
 from rasteer_core.humaneval import benchmark
 from rasteer_core.humaneval.results import stored_results
 from rasteer_core.method.recipe import Recipe
 from rasteer_core.method.row import Row
-from rasteer_core.runtime.passes.patching import head_effects, normalised_logits
 from rasteer_core.study import setup_of
 
 

@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from rasteer_core.method.fitting import Hinges, TextCost, heads_allowed, minimise, most_telling, prune
+from rasteer_core.analyses.fit.gauss_newton import Hinges, TextCost, heads_allowed, minimise, most_telling, prune
 
 HEADS, RIDGE = 6, 0.01
 ALL, ZERO = np.ones(HEADS, dtype=bool), np.zeros(HEADS)

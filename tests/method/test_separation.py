@@ -3,8 +3,18 @@
 import numpy as np
 import pytest
 
-from rasteer_core.method.separation import auc_interval, judge_pair
-from rasteer_core.method.tuning import FLAT, ONE_APART, RISING, UNEVEN, UNEXPLAINED, Curve, LevelSums, shape_of, slopes
+from rasteer_core.analyses.mechanism.separation import auc_interval, judge_pair
+from rasteer_core.analyses.mechanism.tuning import (
+    FLAT,
+    ONE_APART,
+    RISING,
+    UNEVEN,
+    UNEXPLAINED,
+    Curve,
+    LevelSums,
+    shape_of,
+    slopes,
+)
 from rasteer_core.tasks.levels import levels_of
 from rasteer_core.tasks.roles import roles_in
 

@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 
 from rasteer_core import RasteerError, Scoring, Study
-from rasteer_core.results.finding import Finding
-from rasteer_core.results.migrations import OUTDATED
-from rasteer_core.results.search import QUICK
+from rasteer_core.analyses.common.migrations import OUTDATED
+from rasteer_core.analyses.steer.search import QUICK
+from rasteer_core.experiments.finding import Finding
 from rasteer_core.study import setup_of
 from tests.release import surface
 from tests.release.conftest import FIRST, only

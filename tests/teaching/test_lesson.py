@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 
 from rasteer_core import Study
-from rasteer_core.method.edges import Graph
-from rasteer_core.method.separation import DOES_NOT_SEPARATE, OUTWEIGHED, SEPARATES, Pair
-from rasteer_core.results.circuit import Circuit
-from rasteer_core.results.evaluation import Outcomes
+from rasteer_core.analyses.circuit.circuit import Circuit
+from rasteer_core.analyses.circuit.graph import Graph
+from rasteer_core.analyses.mechanism.separation import DOES_NOT_SEPARATE, OUTWEIGHED, SEPARATES, Pair
+from rasteer_core.analyses.steer.evaluation import Outcomes
 from rasteer_core.study import setup_of
 from rasteer_core.teaching.glossary import GLOSSARY
 from rasteer_core.teaching.lesson import cause, remedy, whole_lesson

@@ -9,12 +9,12 @@ import pandas as pd
 import pytest
 
 from rasteer_core import Plan, Study
+from rasteer_core.analyses.effects.figures import against_reliability
+from rasteer_core.analyses.explain.figures import sources
+from rasteer_core.analyses.inspect.figures import attention
+from rasteer_core.drawing.publishing import standalone
+from rasteer_core.drawing.style import signed_head_maps
 from rasteer_core.errors import RasteerError
-from rasteer_core.figures.component import attention
-from rasteer_core.figures.effects import against_reliability
-from rasteer_core.figures.explanation import sources
-from rasteer_core.figures.publishing import standalone
-from rasteer_core.figures.style import signed_head_maps
 from rasteer_core.method.ranking import TAGS
 from rasteer_core.text.documents import render
 from rasteer_core.text.folding import fold_label, token_runs

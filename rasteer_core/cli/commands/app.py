@@ -7,10 +7,10 @@ from pathlib import Path
 
 from rasteer_core.dashboard.launch import launch
 from rasteer_core.dashboard.state.policy import ANSWER_KEY_VARIABLE, MODE_VARIABLE, is_restricted
+from rasteer_core.engine.models import lazy
+from rasteer_core.engine.store.cache import open_store
+from rasteer_core.engine.weights import check_device
 from rasteer_core.errors import RasteerError, require_range
-from rasteer_core.runtime import lazy
-from rasteer_core.runtime.weights import check_device
-from rasteer_core.store.cache import open_store
 from rasteer_core.teaching.warming import warmed_models
 
 DEVICE_VARIABLE = "RASTEER_DEVICE"

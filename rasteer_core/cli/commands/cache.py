@@ -8,9 +8,9 @@ import pandas as pd
 
 from rasteer_core.cli.arguments import shared_options
 from rasteer_core.cli.output import Output, records
-from rasteer_core.models.catalog import canonical_name
-from rasteer_core.store.bundle import export_bundle, import_bundle
-from rasteer_core.store.cache import FORMAT, Store, model_prefix, open_store
+from rasteer_core.engine.models.catalog import canonical_name
+from rasteer_core.engine.store.bundle import export_bundle, import_bundle
+from rasteer_core.engine.store.cache import FORMAT, Store, model_prefix, open_store
 from rasteer_core.teaching.warming import warmed_models
 from rasteer_core.text.labels import size_label
 from rasteer_core.version import VERSION

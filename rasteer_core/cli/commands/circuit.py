@@ -4,11 +4,11 @@ from argparse import ArgumentParser, Namespace
 
 import pandas as pd
 
+from rasteer_core.analyses.circuit.circuit import READABLE, require_edges
+from rasteer_core.analyses.circuit.edge_scores import PROMPTS, STEPS
+from rasteer_core.analyses.circuit.words import highlights
 from rasteer_core.cli.inputs import study_of
 from rasteer_core.cli.output import Output, records
-from rasteer_core.presentation.circuit import highlights
-from rasteer_core.results.circuit import READABLE, require_edges
-from rasteer_core.results.edge_scores import PROMPTS, STEPS
 from rasteer_core.text.saving import check_writable
 
 OPTIONS = "model json run task"

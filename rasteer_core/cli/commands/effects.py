@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
+from rasteer_core.analyses.effects.effects import PROMPTS, Effects
 from rasteer_core.cli.inputs import study_of
 from rasteer_core.cli.output import Output, records
-from rasteer_core.results.effects import PROMPTS, Effects
 from rasteer_core.text.saving import check_writable, write_file
 from rasteer_core.text.tables import to_csv
 

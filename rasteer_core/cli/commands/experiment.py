@@ -6,9 +6,9 @@ import pandas as pd
 
 from rasteer_core.cli.inputs import plan_of, scoring_of, study_of
 from rasteer_core.cli.output import Output, records
+from rasteer_core.experiments.finding import Finding
 from rasteer_core.experiments.registry import EXPERIMENTS
-from rasteer_core.results.finding import Finding
-from rasteer_core.text.series import plain_table, table_title
+from rasteer_core.experiments.series import plain_table, table_title
 
 OPTIONS = "json run task scoring plan quick"
 _MOST_ROWS = 24

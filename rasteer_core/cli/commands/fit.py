@@ -3,12 +3,12 @@
 from argparse import ArgumentParser, Namespace
 from decimal import Decimal
 
+from rasteer_core.analyses.fit.fit import LABEL
 from rasteer_core.cli.commands.steer import tested
 from rasteer_core.cli.inputs import study_of
 from rasteer_core.cli.output import Output
 from rasteer_core.errors import RasteerError
 from rasteer_core.method.recipe import LEARNED, Recipe
-from rasteer_core.results.fit import LABEL
 from rasteer_core.text.saving import check_writable
 
 OPTIONS = "model json run task controls"

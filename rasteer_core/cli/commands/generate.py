@@ -3,10 +3,10 @@
 import sys
 from argparse import ArgumentParser, Namespace
 
+from rasteer_core.analyses.steer.generation import Generation
 from rasteer_core.cli.inputs import plan_of, prompt_of, study_of
 from rasteer_core.cli.output import Output
 from rasteer_core.errors import RasteerError
-from rasteer_core.results.generation import Generation
 from rasteer_core.text.labels import printable
 
 OPTIONS = "model prompt json run plan"

@@ -6,11 +6,11 @@ from dataclasses import asdict, replace
 from rasteer_core.cli.inputs import plan_of, study_of
 from rasteer_core.cli.output import Output, records
 from rasteer_core.cli.progress import tell
+from rasteer_core.engine.store.cache import FORMAT, digest
 from rasteer_core.errors import RasteerError
 from rasteer_core.humaneval.benchmark import first_problems, score_samples
 from rasteer_core.humaneval.problems import load_samples
 from rasteer_core.humaneval.results import HumanEval
-from rasteer_core.store.cache import FORMAT, digest
 from rasteer_core.version import VERSION
 
 OPTIONS = "json run plan"

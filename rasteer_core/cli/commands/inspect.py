@@ -4,11 +4,11 @@ from argparse import ArgumentParser, Namespace
 
 import pandas as pd
 
+from rasteer_core.analyses.inspect.inspection import Inspection
+from rasteer_core.analyses.inspect.words import NUDGE
+from rasteer_core.analyses.mechanism.mechanism import Tuning
 from rasteer_core.cli.inputs import plan_of, prompt_of, study_of
 from rasteer_core.cli.output import Output, records
-from rasteer_core.presentation.explanation import NUDGE
-from rasteer_core.results.inspection import Inspection
-from rasteer_core.results.mechanism import Tuning
 from rasteer_core.text.labels import token_label
 
 _SHOWN_ROWS = 5

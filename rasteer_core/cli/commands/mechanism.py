@@ -5,11 +5,11 @@ from typing import Any
 
 import pandas as pd
 
+from rasteer_core.analyses.mechanism.mechanism import Mechanism
+from rasteer_core.analyses.mechanism.tuning_words import curve_table
+from rasteer_core.analyses.mechanism.words import follows_sentence, notes, who_sentence
 from rasteer_core.cli.inputs import plan_of, scoring_of, study_of
 from rasteer_core.cli.output import Output, records
-from rasteer_core.presentation.mechanism import follows_sentence, notes, who_sentence
-from rasteer_core.presentation.tuning import curve_table
-from rasteer_core.results.mechanism import Mechanism
 
 OPTIONS = "model json run task scoring plan"
 _SHOWN_ROWS = 8

@@ -4,10 +4,10 @@ from argparse import ArgumentParser, Namespace
 
 import pandas as pd
 
+from rasteer_core.analyses.scan.words import gate_notes
 from rasteer_core.cli.inputs import scoring_of, study_of
 from rasteer_core.cli.output import Output, records
 from rasteer_core.method.promotion import METRICS
-from rasteer_core.presentation.ranking import gate_notes
 from rasteer_core.text.labels import counted
 from rasteer_core.text.saving import check_writable, write_file
 from rasteer_core.text.tables import to_csv

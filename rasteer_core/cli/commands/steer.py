@@ -6,6 +6,10 @@ from dataclasses import replace
 
 import pandas as pd
 
+from rasteer_core.analyses.fit.words import against_biases, early_sentence
+from rasteer_core.analyses.steer.controls import DRAWS
+from rasteer_core.analyses.steer.evaluation import most_common_answer
+from rasteer_core.analyses.steer.words import changed
 from rasteer_core.cli.inputs import plan_of, scoring_of, study_of
 from rasteer_core.cli.output import Output, records
 from rasteer_core.components import KINDS
@@ -14,9 +18,6 @@ from rasteer_core.intervention import Intervention
 from rasteer_core.method.effects import EFFECTS
 from rasteer_core.method.promotion import METRICS
 from rasteer_core.plan import MAX_SCALE, Plan
-from rasteer_core.presentation.steering import against_biases, changed, early_sentence
-from rasteer_core.results.controls import DRAWS
-from rasteer_core.results.evaluation import most_common_answer
 from rasteer_core.study import Study
 from rasteer_core.tasks.task import FORCED_CHOICE
 from rasteer_core.text.labels import counted

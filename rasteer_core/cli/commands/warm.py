@@ -6,7 +6,7 @@ import pandas as pd
 
 from rasteer_core.cli.inputs import study_of
 from rasteer_core.cli.output import Output
-from rasteer_core.store.cache import FORMAT
+from rasteer_core.engine.store.cache import FORMAT
 from rasteer_core.teaching.warming import SECONDS_BETWEEN_MOVES
 from rasteer_core.text.labels import counted
 

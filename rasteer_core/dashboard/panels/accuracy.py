@@ -2,14 +2,15 @@
 
 import streamlit as st
 
+from rasteer_core.analyses.fit.rivals import can_be_fitted, closes_brackets, early_closes, token_biases
+from rasteer_core.analyses.fit.words import against_biases, early_sentence
+from rasteer_core.analyses.steer.controls import DRAWS, perplexity_cost, random_control
+from rasteer_core.analyses.steer.evaluation import Evaluation, evaluate, most_common_answer
+from rasteer_core.analyses.steer.words import against_random
 from rasteer_core.dashboard.panels.widgets import chart, heading, is_narrow, note, prose, table
 from rasteer_core.dashboard.state.visit import Visit
 from rasteer_core.intervention import Intervention
 from rasteer_core.method.steering import steer_top
-from rasteer_core.presentation.steering import against_biases, against_random, early_sentence
-from rasteer_core.results.controls import DRAWS, perplexity_cost, random_control
-from rasteer_core.results.evaluation import Evaluation, evaluate, most_common_answer
-from rasteer_core.results.rivals import can_be_fitted, closes_brackets, early_closes, token_biases
 from rasteer_core.tasks.levels import SUBTASK, factors_of
 from rasteer_core.teaching.glossary import GLOSSARY
 from rasteer_core.teaching.warming import nearest_on_grid

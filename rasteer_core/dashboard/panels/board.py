@@ -2,12 +2,8 @@
 
 import streamlit as st
 
-from rasteer_core.dashboard.panels.widgets import component, note
-from rasteer_core.dashboard.state.crowd import CROWD
-from rasteer_core.dashboard.state.job_pool import Job
-from rasteer_core.dashboard.state.visit import Visit
-from rasteer_core.method.ranking import tied_ranks
-from rasteer_core.results.board import (
+from rasteer_core.analyses.common.question import Ask
+from rasteer_core.analyses.explain.board import (
     MAX_TOP_K,
     Grid,
     Point,
@@ -20,10 +16,14 @@ from rasteer_core.results.board import (
     stored_point,
     stored_rows,
 )
-from rasteer_core.results.prediction import Prediction, predict
-from rasteer_core.results.question import Ask
-from rasteer_core.results.scan import can_be_scanned
-from rasteer_core.runtime.progress import current_progress
+from rasteer_core.analyses.explain.prediction import Prediction, predict
+from rasteer_core.analyses.scan.scan import can_be_scanned
+from rasteer_core.dashboard.panels.widgets import component, note
+from rasteer_core.dashboard.state.crowd import CROWD
+from rasteer_core.dashboard.state.job_pool import Job
+from rasteer_core.dashboard.state.visit import Visit
+from rasteer_core.engine.progress import current_progress
+from rasteer_core.method.ranking import tied_ranks
 from rasteer_core.text.documents import asset
 from rasteer_core.text.labels import plain_markdown
 

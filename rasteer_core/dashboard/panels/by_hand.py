@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import streamlit as st
 
+from rasteer_core.analyses.common.question import Ask
+from rasteer_core.analyses.explain.explanation import sensitivity
 from rasteer_core.dashboard.panels.widgets import entry_box, heading, note, tip, what_they_do
 from rasteer_core.dashboard.state.visit import Visit
 from rasteer_core.errors import RasteerError
-from rasteer_core.results.explanation import sensitivity
-from rasteer_core.results.question import Ask
 from rasteer_core.text.labels import plain_markdown
 
 MOST_BY_HAND = 3.0

@@ -7,18 +7,18 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
+from rasteer_core.analyses.common.question import Ask
+from rasteer_core.analyses.explain import figures
+from rasteer_core.analyses.explain.explanation import Explanation
+from rasteer_core.analyses.explain.grouping import group_parts, waterfalls
+from rasteer_core.analyses.explain.layer_lens import layer_lens
+from rasteer_core.analyses.explain.words import pushes_sentence
 from rasteer_core.components import is_component_name
 from rasteer_core.dashboard.panels.verdict import what_was_tried
 from rasteer_core.dashboard.panels.widgets import chart, csv_button, heading, note, prose, token_strip
 from rasteer_core.dashboard.state.view import GROUPS, LENS_CELLS
 from rasteer_core.dashboard.state.visit import Visit
-from rasteer_core.figures import explanation as figures
-from rasteer_core.figures.style import signed_head_maps
-from rasteer_core.presentation.explanation import pushes_sentence
-from rasteer_core.results.explanation import Explanation
-from rasteer_core.results.grouping import group_parts, waterfalls
-from rasteer_core.results.layer_lens import layer_lens
-from rasteer_core.results.question import Ask
+from rasteer_core.drawing.style import signed_head_maps
 from rasteer_core.text.labels import counted
 
 

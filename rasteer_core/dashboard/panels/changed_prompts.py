@@ -2,11 +2,11 @@
 
 import streamlit as st
 
+from rasteer_core.analyses.common.question import Ask
+from rasteer_core.analyses.steer.evaluation import evaluate
 from rasteer_core.dashboard.panels.prompt_box import last_line
 from rasteer_core.dashboard.panels.widgets import heading, note, table
 from rasteer_core.dashboard.state.visit import Visit
-from rasteer_core.results.evaluation import evaluate
-from rasteer_core.results.question import Ask
 from rasteer_core.text.labels import plain_markdown, token_label
 
 _LISTED = 4

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 import streamlit as st
 from cachetools import LRUCache, cached
 
+from rasteer_core.analyses.circuit.circuit import Circuit
+from rasteer_core.analyses.circuit.edge_scores import cut_edge
+from rasteer_core.analyses.circuit.figures import faithfulness_curve
 from rasteer_core.dashboard.panels.widgets import chart, component, csv_button, heading, note, prose
 from rasteer_core.dashboard.state.visit import Visit
-from rasteer_core.figures.circuit import faithfulness_curve
-from rasteer_core.results.circuit import Circuit
-from rasteer_core.results.edge_scores import cut_edge
 from rasteer_core.text.documents import asset
 from rasteer_core.text.labels import counted
 from rasteer_core.text.methods import download_name

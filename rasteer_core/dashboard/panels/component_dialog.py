@@ -8,6 +8,18 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
+from rasteer_core.analyses.common.query import Query
+from rasteer_core.analyses.common.question import Ask
+from rasteer_core.analyses.explain.explanation import explain
+from rasteer_core.analyses.explain.words import margin_sentence
+from rasteer_core.analyses.inspect import figures
+from rasteer_core.analyses.inspect.inspection import Inspection, inspect
+from rasteer_core.analyses.inspect.mlp_inspection import inspect_mlp
+from rasteer_core.analyses.mechanism.contrasts import obstacle
+from rasteer_core.analyses.mechanism.mechanism import Tuning
+from rasteer_core.analyses.mechanism.survey import survey
+from rasteer_core.analyses.scan.activity import neuron_profile
+from rasteer_core.analyses.scan.ranking import Ranking
 from rasteer_core.components import Component, mlp_layer
 from rasteer_core.dashboard.panels.by_hand import MOST_BY_HAND
 from rasteer_core.dashboard.panels.factor_choice import factor_choice
@@ -23,19 +35,7 @@ from rasteer_core.dashboard.panels.widgets import (
     warnings,
 )
 from rasteer_core.dashboard.state.visit import Visit
-from rasteer_core.figures import component as figures
 from rasteer_core.method.accuracy import GATE_RANK
-from rasteer_core.presentation.explanation import margin_sentence
-from rasteer_core.results.activity import neuron_profile
-from rasteer_core.results.contrasts import obstacle
-from rasteer_core.results.explanation import explain
-from rasteer_core.results.inspection import Inspection, inspect
-from rasteer_core.results.mechanism import Tuning
-from rasteer_core.results.mlp_inspection import inspect_mlp
-from rasteer_core.results.query import Query
-from rasteer_core.results.question import Ask
-from rasteer_core.results.ranking import Ranking
-from rasteer_core.results.survey import survey
 from rasteer_core.teaching.glossary import GLOSSARY
 from rasteer_core.text.labels import some_of
 

@@ -3,11 +3,11 @@
 import pandas as pd
 import streamlit as st
 
+from rasteer_core.analyses.effects.effects import Effects
+from rasteer_core.analyses.effects.figures import TITLES
+from rasteer_core.analyses.steer.notes import notes_with
 from rasteer_core.dashboard.panels.widgets import chart, component_table, csv_button, heading, note
 from rasteer_core.dashboard.state.visit import Visit
-from rasteer_core.figures.effects import TITLES
-from rasteer_core.results.effects import Effects
-from rasteer_core.results.notes import notes_with
 
 _NEURONS_LISTED = 100
 _MEANINGS = {

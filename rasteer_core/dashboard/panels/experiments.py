@@ -7,20 +7,20 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
+from rasteer_core.analyses.scan.scan import can_be_scanned
+from rasteer_core.analyses.steer.search import QUICK, effort_of
 from rasteer_core.dashboard.panels.widgets import chart, csv_button, heading, lead, note, prose
 from rasteer_core.dashboard.state.visit import Visit
 from rasteer_core.experiments import answers
 from rasteer_core.experiments.estimates import estimate_seconds
+from rasteer_core.experiments.figures import answer_first, finding_charts, pass_rates
+from rasteer_core.experiments.finding import Finding
 from rasteer_core.experiments.paper import HUMANEVAL as PAPERS_PASS_RATES
 from rasteer_core.experiments.registry import EXPERIMENTS, HUMANEVAL, QUESTIONS, obstacle, run_experiment
+from rasteer_core.experiments.series import plain_table, table_title
 from rasteer_core.experiments.trial import Trial
-from rasteer_core.figures.findings import answer_first, finding_charts, pass_rates
 from rasteer_core.humaneval.results import stored_results
-from rasteer_core.results.finding import Finding
-from rasteer_core.results.scan import can_be_scanned
-from rasteer_core.results.search import QUICK, effort_of
 from rasteer_core.text.labels import counted, duration_label
-from rasteer_core.text.series import plain_table, table_title
 
 _HUMANEVAL_QUESTION = "Does the plan harm the model's programming, on HumanEval's problems?"
 _FIGURES_SHOWN = 2

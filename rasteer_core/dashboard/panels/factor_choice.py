@@ -2,8 +2,8 @@
 
 import streamlit as st
 
+from rasteer_core.analyses.mechanism.survey import Survey
 from rasteer_core.dashboard.state.visit import Visit
-from rasteer_core.results.survey import Survey
 
 
 def factor_choice(visit: Visit, surveyed: Survey, place: str = "dialog") -> str:

@@ -6,11 +6,11 @@ from string import ascii_lowercase
 
 import streamlit as st
 
+from rasteer_core.analyses.common.setup import Setup
 from rasteer_core.dashboard.panels.widgets import chart, component, heading, lead, note, prose
 from rasteer_core.dashboard.state.open_model import setup_query
 from rasteer_core.dashboard.state.view import View
 from rasteer_core.dashboard.state.visit import Visit
-from rasteer_core.results.setup import Setup
 from rasteer_core.tasks.registry import DEFAULT_TASK
 from rasteer_core.teaching.glossary import GLOSSARY
 from rasteer_core.teaching.lesson import LESSON

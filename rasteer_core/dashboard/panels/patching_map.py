@@ -2,10 +2,10 @@
 
 import streamlit as st
 
+from rasteer_core.analyses.trace.patching_map import patching_map
 from rasteer_core.dashboard.panels.prompt_box import prompt_box
 from rasteer_core.dashboard.panels.widgets import chart, heading, lead, note, tip
 from rasteer_core.dashboard.state.visit import Visit
-from rasteer_core.results.patching_map import patching_map
 
 
 def patching_map_panel(visit: Visit) -> None:

@@ -5,14 +5,14 @@ from functools import partial
 
 import streamlit as st
 
+from rasteer_core.analyses.common.query import Query
+from rasteer_core.analyses.common.question import Ask
+from rasteer_core.analyses.steer.export import export
+from rasteer_core.analyses.steer.words import changed
 from rasteer_core.dashboard.panels.widgets import heading, note
 from rasteer_core.dashboard.state.visit import Visit
 from rasteer_core.errors import RasteerError
 from rasteer_core.plan import Plan
-from rasteer_core.presentation.steering import changed
-from rasteer_core.results.export import export
-from rasteer_core.results.query import Query
-from rasteer_core.results.question import Ask
 from rasteer_core.teaching.demo import demo_page
 from rasteer_core.text.labels import plain_markdown, short_name
 from rasteer_core.text.reading import decode_text

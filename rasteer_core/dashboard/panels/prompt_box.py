@@ -5,9 +5,9 @@ from itertools import chain, zip_longest
 
 import streamlit as st
 
+from rasteer_core.analyses.steer.evaluation import mistakes
 from rasteer_core.dashboard.panels.widgets import heading, note, tip
 from rasteer_core.dashboard.state.visit import Visit
-from rasteer_core.results.evaluation import mistakes
 from rasteer_core.tasks.files import needs_space
 from rasteer_core.tasks.task import Example
 from rasteer_core.text.labels import counted, plain_markdown, token_label

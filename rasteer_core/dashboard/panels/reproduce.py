@@ -6,15 +6,15 @@ from typing import Any
 
 import streamlit as st
 
+from rasteer_core.analyses.common.setup import Setup
+from rasteer_core.analyses.explain.board import share_of
+from rasteer_core.analyses.scan.ranking import Scoring
+from rasteer_core.analyses.scan.scan import can_be_scanned
 from rasteer_core.dashboard.panels.widgets import note
 from rasteer_core.dashboard.state.uploads import upload_source
 from rasteer_core.dashboard.state.view import UPLOAD_PREFIX, View
 from rasteer_core.dashboard.state.visit import Visit
-from rasteer_core.results.board import share_of
-from rasteer_core.results.ranking import Scoring
-from rasteer_core.results.scan import can_be_scanned
-from rasteer_core.results.setup import Setup
-from rasteer_core.store.cache import digest
+from rasteer_core.engine.store.cache import digest
 from rasteer_core.tasks.columns import columns_text
 
 _FLAGS = {"metric": "--metric", "accuracy_threshold": "--threshold", "promotion_threshold": "--tau"}

@@ -2,11 +2,11 @@
 
 import streamlit as st
 
+from rasteer_core.analyses.scan.ranking import Ranking
 from rasteer_core.dashboard.panels.widgets import component_table, csv_button, heading, in_page_words, tip
 from rasteer_core.dashboard.state.visit import Visit
 from rasteer_core.method.accuracy import GATE_RANK
 from rasteer_core.method.promotion import HIGHEST_TAU, LOWEST_TAU, METRICS
-from rasteer_core.results.ranking import Ranking
 from rasteer_core.teaching.glossary import GLOSSARY
 
 # What a page calls the paper's generality.

@@ -7,19 +7,19 @@ from pathlib import Path
 import streamlit as st
 from streamlit.runtime.scriptrunner import get_script_run_ctx
 
+from rasteer_core.analyses.common.query import Query
+from rasteer_core.analyses.common.setup import Setup
+from rasteer_core.analyses.scan.scan import Scan, can_be_scanned, scan
+from rasteer_core.analyses.steer.notes import notes_with
 from rasteer_core.dashboard.panels.widgets import entry_box, in_page_words, note, tip, warnings
 from rasteer_core.dashboard.state.job_pool import Job
 from rasteer_core.dashboard.state.view import UPLOAD_PREFIX
 from rasteer_core.dashboard.state.visit import Visit
+from rasteer_core.engine.models.catalog import PAPER_MODELS, SMALL_MODELS
+from rasteer_core.engine.progress import publish
+from rasteer_core.engine.store.cache import digest
+from rasteer_core.engine.weights import DTYPES, Weights
 from rasteer_core.experiments.estimates import scan_notice
-from rasteer_core.models.catalog import PAPER_MODELS, SMALL_MODELS
-from rasteer_core.results.notes import notes_with
-from rasteer_core.results.query import Query
-from rasteer_core.results.scan import Scan, can_be_scanned, scan
-from rasteer_core.results.setup import Setup
-from rasteer_core.runtime.progress import publish
-from rasteer_core.runtime.weights import DTYPES, Weights
-from rasteer_core.store.cache import digest
 from rasteer_core.tasks.registry import BUILT_IN
 from rasteer_core.tasks.titles import task_summary, task_title
 from rasteer_core.text.labels import counted, plain_markdown

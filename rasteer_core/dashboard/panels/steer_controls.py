@@ -5,20 +5,20 @@ from typing import TypeVar
 
 import streamlit as st
 
+from rasteer_core.analyses.common.query import Query
+from rasteer_core.analyses.common.question import Ask
+from rasteer_core.analyses.effects.effects import effects
+from rasteer_core.analyses.explain.board import Grid, Point, board_table, whole_board
+from rasteer_core.analyses.explain.line import has_open_brackets, line
+from rasteer_core.analyses.explain.prediction import Prediction
+from rasteer_core.analyses.fit.fit import fit
+from rasteer_core.analyses.steer.search import FULL, QUICK, best_setting
 from rasteer_core.components import KINDS
 from rasteer_core.dashboard.panels.steer_tools import start_fit
 from rasteer_core.dashboard.panels.widgets import csv_button, note, prose, tip
 from rasteer_core.dashboard.state.visit import Visit
 from rasteer_core.method.effects import EFFECTS
 from rasteer_core.method.recipe import Recipe
-from rasteer_core.results.board import Grid, Point, board_table, whole_board
-from rasteer_core.results.effects import effects
-from rasteer_core.results.fit import fit
-from rasteer_core.results.line import has_open_brackets, line
-from rasteer_core.results.prediction import Prediction
-from rasteer_core.results.query import Query
-from rasteer_core.results.question import Ask
-from rasteer_core.results.search import FULL, QUICK, best_setting
 from rasteer_core.teaching.story import broken_prompts, line_story
 
 T = TypeVar("T")

@@ -4,16 +4,16 @@ from collections.abc import Callable
 
 import streamlit as st
 
+from rasteer_core.analyses.common.question import Ask
+from rasteer_core.analyses.fit.fit import LABEL, Fit, fit
+from rasteer_core.analyses.fit.words import fit_sentence
+from rasteer_core.analyses.steer.continuation import marked_continuation
+from rasteer_core.analyses.steer.generation import Generation, generate
 from rasteer_core.dashboard.panels.widgets import chart, heading, note, prose, tip
 from rasteer_core.dashboard.state.view import View
 from rasteer_core.dashboard.state.visit import Visit
+from rasteer_core.engine.progress import publish
 from rasteer_core.method.recipe import LEARNED, Recipe
-from rasteer_core.presentation.continuation import marked_continuation
-from rasteer_core.presentation.steering import fit_sentence
-from rasteer_core.results.fit import LABEL, Fit, fit
-from rasteer_core.results.generation import Generation, generate
-from rasteer_core.results.question import Ask
-from rasteer_core.runtime.progress import publish
 from rasteer_core.text.documents import render
 
 

@@ -6,12 +6,12 @@ from typing import Any, TypeVar
 import pandas as pd
 import streamlit as st
 
+from rasteer_core.analyses.common.query import Query
+from rasteer_core.analyses.steer.notes import space_advice
 from rasteer_core.dashboard.panels.widgets import errors_shown, note, warnings
 from rasteer_core.dashboard.state.uploads import keep_upload
 from rasteer_core.dashboard.state.visit import Visit
 from rasteer_core.errors import RasteerError
-from rasteer_core.results.notes import space_advice
-from rasteer_core.results.query import Query
 from rasteer_core.tasks.columns import recognised
 from rasteer_core.tasks.encoding import encode_task
 from rasteer_core.tasks.files import task_from

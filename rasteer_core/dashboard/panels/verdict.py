@@ -4,18 +4,18 @@ from typing import Any
 
 import streamlit as st
 
+from rasteer_core.analyses.explain.explanation import Explanation
+from rasteer_core.analyses.explain.words import culprits_sentence, verdict_sentence
+from rasteer_core.analyses.mechanism.contrasts import obstacle
+from rasteer_core.analyses.mechanism.separation import Pair
+from rasteer_core.analyses.mechanism.survey import Survey, survey
+from rasteer_core.analyses.mechanism.words import finding_of
+from rasteer_core.analyses.scan.words import scoring_words
 from rasteer_core.dashboard.panels.steer_tools import start_fit
 from rasteer_core.dashboard.panels.widgets import heading, note, prose, table, tip, what_they_do
 from rasteer_core.dashboard.state.visit import Visit
-from rasteer_core.method.separation import Pair
 from rasteer_core.method.verdict import CULPRIT_SCALE, UNSUPPORTED
 from rasteer_core.plan import MAX_SCALE
-from rasteer_core.presentation.explanation import culprits_sentence, verdict_sentence
-from rasteer_core.presentation.mechanism import finding_of
-from rasteer_core.presentation.ranking import scoring_words
-from rasteer_core.results.contrasts import obstacle
-from rasteer_core.results.explanation import Explanation
-from rasteer_core.results.survey import Survey, survey
 from rasteer_core.teaching.glossary import GLOSSARY
 from rasteer_core.text.labels import counted, token_label
 

@@ -7,12 +7,12 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
+from rasteer_core.analyses.mechanism.mechanism import describer
 from rasteer_core.dashboard.remedies import with_page_remedies
 from rasteer_core.dashboard.state.visit import current_visit
+from rasteer_core.drawing.adapting import is_side_by_side, reworded, stacked
+from rasteer_core.drawing.style import AGAINST, FOR, Chart, captioned, described, translucent
 from rasteer_core.errors import RasteerError
-from rasteer_core.figures.adapting import is_side_by_side, reworded, stacked
-from rasteer_core.figures.style import AGAINST, FOR, Chart, captioned, described, translucent
-from rasteer_core.results.mechanism import describer
 from rasteer_core.tasks.titles import has_coded_subtasks, spell_subtasks
 from rasteer_core.teaching.glossary import GLOSSARY
 from rasteer_core.text.documents import asset, render

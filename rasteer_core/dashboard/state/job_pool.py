@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rasteer_core.dashboard.state.view import View
+from rasteer_core.engine.progress import Progress, reporting_to
 from rasteer_core.errors import CancelledError, RasteerError
-from rasteer_core.runtime.progress import Progress, reporting_to
 
 UNEXPECTED = "Something unexpected went wrong. The server's log has the details; reload the page to go on."
 # Long enough for a page to draw first, and for a slider on the move to replace the job unstarted.

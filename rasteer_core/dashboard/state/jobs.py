@@ -6,16 +6,16 @@ from typing import Any, TypeVar
 
 import streamlit as st
 
+from rasteer_core.analyses.common.query import Query
 from rasteer_core.dashboard.remedies import with_page_remedies
 from rasteer_core.dashboard.state.job_pool import Job, JobPool, Owner
 from rasteer_core.dashboard.state.person import Person, current_session, is_connected
 from rasteer_core.dashboard.state.policy import server_policy
 from rasteer_core.dashboard.state.redrawing import Redrawing
 from rasteer_core.dashboard.state.view import View
+from rasteer_core.engine.progress import Progress, reporting_to
+from rasteer_core.engine.store.cache import digest, model_prefix
 from rasteer_core.errors import CancelledError, RasteerError
-from rasteer_core.results.query import Query
-from rasteer_core.runtime.progress import Progress, reporting_to
-from rasteer_core.store.cache import digest, model_prefix
 from rasteer_core.text.labels import plain_markdown
 
 T = TypeVar("T")

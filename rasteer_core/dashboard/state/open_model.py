@@ -4,15 +4,15 @@ import os
 import weakref
 from dataclasses import replace
 
+from rasteer_core.analyses.common.query import Query
+from rasteer_core.analyses.common.setup import Setup, open_setup
+from rasteer_core.analyses.scan.scan import scan
 from rasteer_core.dashboard.state.jobs import Jobs
 from rasteer_core.dashboard.state.policy import Policy
 from rasteer_core.dashboard.state.uploads import find_task
 from rasteer_core.dashboard.state.url import UrlState
 from rasteer_core.dashboard.state.view import View
 from rasteer_core.errors import RasteerError
-from rasteer_core.results.query import Query
-from rasteer_core.results.scan import scan
-from rasteer_core.results.setup import Setup, open_setup
 from rasteer_core.tasks.task import Task
 
 _tabs: "weakref.WeakSet[OpenModel]" = weakref.WeakSet()

@@ -7,9 +7,9 @@ from functools import cache
 
 import streamlit as st
 
+from rasteer_core.engine.models.catalog import DEFAULT_MODEL
+from rasteer_core.engine.store.cache import open_store
 from rasteer_core.errors import RasteerError
-from rasteer_core.models.catalog import DEFAULT_MODEL
-from rasteer_core.store.cache import open_store
 from rasteer_core.tasks.tables import MAX_BYTES, MAX_ROWS
 from rasteer_core.teaching.warming import Warmed, warmed_models
 

@@ -7,8 +7,8 @@ from typing import Any
 from cachetools import LRUCache
 
 from rasteer_core.dashboard.state.view import UPLOAD_PREFIX
+from rasteer_core.engine.store.cache import digest, open_store
 from rasteer_core.errors import RasteerError
-from rasteer_core.store.cache import digest, open_store
 from rasteer_core.tasks.registry import load_task
 from rasteer_core.tasks.task import Example, Task
 

@@ -9,7 +9,7 @@ from streamlit.runtime.scriptrunner import get_script_run_ctx
 
 from rasteer_core.dashboard.state.bindings import Bindings
 from rasteer_core.dashboard.state.view import NO_PLAN, View, from_query, to_query
-from rasteer_core.store.cache import digest
+from rasteer_core.engine.store.cache import digest
 
 _NOTHING_EXPECTED = dict.fromkeys(["expect", "against", "expect_for", "against_for"], "")
 

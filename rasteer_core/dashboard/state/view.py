@@ -7,18 +7,18 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from rasteer_core.analyses.explain.board import MAX_TOP_K
+from rasteer_core.analyses.explain.grouping import ELSEWHERE, HEADS, HERE, MLPS, OTHER, REST
+from rasteer_core.analyses.scan.ranking import Scoring
 from rasteer_core.components import KINDS, Component, part_name
+from rasteer_core.engine.models.catalog import DEFAULT_MODEL
+from rasteer_core.engine.weights import DTYPES
 from rasteer_core.errors import RasteerError
 from rasteer_core.experiments.registry import EXPERIMENTS, HUMANEVAL
 from rasteer_core.method.effects import EFFECTS
 from rasteer_core.method.promotion import HIGHEST_TAU, LOWEST_TAU, METRICS
 from rasteer_core.method.recipe import LEARNED, Recipe
-from rasteer_core.models.catalog import DEFAULT_MODEL
 from rasteer_core.plan import MAX_SCALE, checked_biases
-from rasteer_core.results.board import MAX_TOP_K
-from rasteer_core.results.grouping import ELSEWHERE, HEADS, HERE, MLPS, OTHER, REST
-from rasteer_core.results.ranking import Scoring
-from rasteer_core.runtime.weights import DTYPES
 from rasteer_core.tasks.registry import BUILT_IN, DEFAULT_TASK
 from rasteer_core.teaching.lesson import LESSON
 

@@ -6,6 +6,15 @@ from typing import Any, TypeVar
 
 import streamlit as st
 
+from rasteer_core.analyses.common.query import Query
+from rasteer_core.analyses.common.question import Ask, ask_for
+from rasteer_core.analyses.common.setup import Setup
+from rasteer_core.analyses.effects.effects import Effects, effects
+from rasteer_core.analyses.explain.board import MAX_TOP_K, share_of
+from rasteer_core.analyses.fit.fit import BIASES_ALONE, fit
+from rasteer_core.analyses.scan.ranking import Ranking, Scoring
+from rasteer_core.analyses.scan.scan import Scan, scan
+from rasteer_core.analyses.steer.evaluation import opening_example
 from rasteer_core.components import Component
 from rasteer_core.dashboard.state.jobs import Jobs
 from rasteer_core.dashboard.state.open_model import OpenModel
@@ -15,15 +24,6 @@ from rasteer_core.dashboard.state.url import UrlState
 from rasteer_core.dashboard.state.view import View
 from rasteer_core.intervention import Intervention
 from rasteer_core.plan import Plan
-from rasteer_core.results.board import MAX_TOP_K, share_of
-from rasteer_core.results.effects import Effects, effects
-from rasteer_core.results.evaluation import opening_example
-from rasteer_core.results.fit import BIASES_ALONE, fit
-from rasteer_core.results.query import Query
-from rasteer_core.results.question import Ask, ask_for
-from rasteer_core.results.ranking import Ranking, Scoring
-from rasteer_core.results.scan import Scan, scan
-from rasteer_core.results.setup import Setup
 from rasteer_core.tasks.task import Example
 from rasteer_core.text.labels import plain_markdown
 

@@ -6,9 +6,9 @@ Every number comes from the model at hand, and so does every claim: no sentence 
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from rasteer_core.results.query import Derivation, Query, derived
-from rasteer_core.results.setup import Setup
-from rasteer_core.runtime.progress import steps
+from rasteer_core.analyses.common.query import Derivation, Query, derived
+from rasteer_core.analyses.common.setup import Setup
+from rasteer_core.engine.progress import steps
 from rasteer_core.teaching.lesson import cause, remedy
 from rasteer_core.teaching.lesson.conclusion import Conclusion, conclusion
 from rasteer_core.teaching.lesson.step import Step

@@ -4,19 +4,18 @@ from functools import partial
 
 import pandas as pd
 
-from rasteer_core.figures.explanation import probabilities
-from rasteer_core.figures.lesson import accuracy_by_depth
-from rasteer_core.figures.style import signed_bars
+from rasteer_core.analyses.common.query import Derivation, derived
+from rasteer_core.analyses.common.question import Ask
+from rasteer_core.analyses.common.setup import Setup
+from rasteer_core.analyses.explain.figures import probabilities
+from rasteer_core.analyses.explain.line import line
+from rasteer_core.analyses.explain.prediction import predict
+from rasteer_core.analyses.mechanism.mechanism import REST, Mechanism, mechanism, top_heads
+from rasteer_core.analyses.mechanism.separation import DOES_NOT_SEPARATE, OUTWEIGHED, Pair
+from rasteer_core.analyses.scan.scan import scan
+from rasteer_core.analyses.steer.evaluation import opening_example, outcomes
+from rasteer_core.drawing.style import signed_bars
 from rasteer_core.intervention import UNSTEERED
-from rasteer_core.method.separation import DOES_NOT_SEPARATE, OUTWEIGHED, Pair
-from rasteer_core.results.evaluation import opening_example, outcomes
-from rasteer_core.results.line import line
-from rasteer_core.results.mechanism import REST, Mechanism, mechanism, top_heads
-from rasteer_core.results.prediction import predict
-from rasteer_core.results.query import Derivation, derived
-from rasteer_core.results.question import Ask
-from rasteer_core.results.scan import scan
-from rasteer_core.results.setup import Setup
 from rasteer_core.teaching.lesson.evidence import (
     NEARLY_ALWAYS,
     by_depth,
@@ -25,6 +24,7 @@ from rasteer_core.teaching.lesson.evidence import (
     heaps_figure,
     worst_depth,
 )
+from rasteer_core.teaching.lesson.figures import accuracy_by_depth
 from rasteer_core.teaching.lesson.step import Figure, Step, option_for
 from rasteer_core.teaching.story import story_prompts
 from rasteer_core.text.labels import listed, quoted, token_label

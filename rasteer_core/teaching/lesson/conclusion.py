@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from rasteer_core.method.separation import DOES_NOT_SEPARATE, OUTWEIGHED, Pair
-from rasteer_core.results.evaluation import Evaluation, evaluate
-from rasteer_core.results.mechanism import Mechanism, mechanism
-from rasteer_core.results.query import Derivation, derived
-from rasteer_core.results.setup import Setup
+from rasteer_core.analyses.common.query import Derivation, derived
+from rasteer_core.analyses.common.setup import Setup
+from rasteer_core.analyses.mechanism.mechanism import Mechanism, mechanism
+from rasteer_core.analyses.mechanism.separation import DOES_NOT_SEPARATE, OUTWEIGHED, Pair
+from rasteer_core.analyses.steer.evaluation import Evaluation, evaluate
 from rasteer_core.teaching.lesson.evidence import (
     NEARLY_ALWAYS,
     SCALE,

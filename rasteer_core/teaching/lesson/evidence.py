@@ -8,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from rasteer_core.figures.lesson import separation_against_prior
-from rasteer_core.figures.mechanism import two_distributions
+from rasteer_core.analyses.common.query import Derivation, derived
+from rasteer_core.analyses.common.question import Ask
+from rasteer_core.analyses.common.setup import Setup
+from rasteer_core.analyses.explain.board import Grid, board_view, drawable_rows, point_of, whole_board
+from rasteer_core.analyses.explain.prediction import predict
+from rasteer_core.analyses.mechanism.figures import two_distributions
+from rasteer_core.analyses.mechanism.separation import Pair
+from rasteer_core.analyses.mechanism.survey import Survey
+from rasteer_core.analyses.scan.scan import scan
+from rasteer_core.analyses.steer.evaluation import Outcomes, opening_example
+from rasteer_core.engine.models.catalog import PAPER_MODELS, SMALL_MODELS
 from rasteer_core.intervention import Intervention
 from rasteer_core.method.intervals import is_significant
-from rasteer_core.method.separation import Pair
 from rasteer_core.method.steering import steer_top
 from rasteer_core.method.verdict import LADDER
-from rasteer_core.models.catalog import PAPER_MODELS, SMALL_MODELS
-from rasteer_core.results.board import Grid, board_view, drawable_rows, point_of, whole_board
-from rasteer_core.results.evaluation import Outcomes, opening_example
-from rasteer_core.results.prediction import predict
-from rasteer_core.results.query import Derivation, derived
-from rasteer_core.results.question import Ask
-from rasteer_core.results.scan import scan
-from rasteer_core.results.setup import Setup
-from rasteer_core.results.survey import Survey
+from rasteer_core.teaching.lesson.figures import separation_against_prior
 from rasteer_core.teaching.lesson.step import Figure
 from rasteer_core.text.labels import listed, quoted, short_name, token_label
 

@@ -2,23 +2,22 @@
 
 from functools import partial
 
+from rasteer_core.analyses.circuit.circuit import Circuit, circuit
+from rasteer_core.analyses.circuit.edge_scores import UnsuitableTaskError, contrast, graph_of
+from rasteer_core.analyses.circuit.figures import faithfulness_curve
+from rasteer_core.analyses.circuit.graph import EMBED, FAITHFUL_LOW, is_faithful, node_of
+from rasteer_core.analyses.common.query import Derivation, derived
+from rasteer_core.analyses.common.setup import Setup
+from rasteer_core.analyses.fit.fit import BIASES_ALONE, fit
+from rasteer_core.analyses.mechanism.mechanism import mechanism, top_heads
+from rasteer_core.analyses.mechanism.separation import DOES_NOT_SEPARATE, OUTWEIGHED, Pair
+from rasteer_core.analyses.mechanism.words import plan_works_by
+from rasteer_core.analyses.scan.scan import scan
+from rasteer_core.analyses.steer.controls import DRAWS, perplexity_cost, random_control
+from rasteer_core.analyses.steer.evaluation import evaluate
+from rasteer_core.drawing.style import signed_bars
 from rasteer_core.errors import RasteerError
-from rasteer_core.figures.circuit import faithfulness_curve
-from rasteer_core.figures.lesson import accuracy_by_depth, heads_by_depth, separation_against_prior
-from rasteer_core.figures.style import signed_bars
 from rasteer_core.intervention import UNSTEERED
-from rasteer_core.method.edges import EMBED, FAITHFUL_LOW, is_faithful, node_of
-from rasteer_core.method.separation import DOES_NOT_SEPARATE, OUTWEIGHED, Pair
-from rasteer_core.presentation.mechanism import plan_works_by
-from rasteer_core.results.circuit import Circuit, circuit
-from rasteer_core.results.controls import DRAWS, perplexity_cost, random_control
-from rasteer_core.results.edge_scores import UnsuitableTaskError, contrast, graph_of
-from rasteer_core.results.evaluation import evaluate
-from rasteer_core.results.fit import BIASES_ALONE, fit
-from rasteer_core.results.mechanism import mechanism, top_heads
-from rasteer_core.results.query import Derivation, derived
-from rasteer_core.results.scan import scan
-from rasteer_core.results.setup import Setup
 from rasteer_core.tasks.registry import load_task
 from rasteer_core.teaching.lesson.cause import carriers
 from rasteer_core.teaching.lesson.evidence import (
@@ -34,6 +33,7 @@ from rasteer_core.teaching.lesson.evidence import (
     lesson_plan,
     worst_depth,
 )
+from rasteer_core.teaching.lesson.figures import accuracy_by_depth, heads_by_depth, separation_against_prior
 from rasteer_core.teaching.lesson.step import Figure, Link, Step, option_for
 from rasteer_core.text.labels import listed, quoted
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from rasteer_core.figures.style import Chart
+from rasteer_core.drawing.style import Chart
 
 
 @dataclass(frozen=True)

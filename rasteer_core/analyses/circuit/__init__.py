@@ -1,0 +1,1 @@
+"""The edges between components, over a task."""

@@ -1,0 +1,79 @@
+"""Figures about a circuit, a set of components that is taken out, and the places that one prompt's answer passes."""
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from rasteer_core.analyses.circuit.graph import FAITHFUL_HIGH, FAITHFUL_LOW
+from rasteer_core.drawing.style import (
+    AGAINST,
+    CONTROL,
+    FOR,
+    RULE,
+    STEERED,
+    UNSTEERED,
+    Chart,
+    finish,
+    grid_axis,
+    interval_bars,
+    padded_range,
+    translucent,
+)
+
+
+def faithfulness_curve(curve: pd.DataFrame, marked: int | None = None) -> Chart:
+    figure = go.Figure()
+    figure.add_scatter(
+        x=curve["edges"],
+        y=curve["faithfulness"],
+        error_y=interval_bars(curve, "faithfulness"),
+        name="Largest edges",
+        mode="lines+markers",
+        marker={"color": STEERED, "size": [16 if size == marked else 7 for size in curve["edges"]], "opacity": 1},
+        hovertemplate="%{x:,} edges keep %{y:.0%}<extra></extra>",
+    )
+    figure.add_scatter(
+        x=curve["edges"],
+        y=curve["random"],
+        name="Random edges",
+        mode="lines+markers",
+        line={"color": CONTROL, "dash": "dot"},
+        hovertemplate="%{x:,} random edges keep %{y:.0%}<extra></extra>",
+    )
+    figure.add_hrect(
+        FAITHFUL_LOW,
+        FAITHFUL_HIGH,
+        fillcolor=translucent(UNSTEERED, 0.18),
+        line_width=0,
+        layer="below",
+        annotation={"text": "faithful"},
+        annotation_position="top left",
+    )
+    across = {"title": {"text": "Edges kept"}, "type": "log", "dtick": 1, "tickformat": ","}
+    reach = padded_range([*curve["low"], *curve["high"], *curve["random"], FAITHFUL_HIGH])
+    up = {"title": {"text": "Behaviour kept"}, "tickformat": ".0%", "range": reach}
+    return finish("faithfulness", figure, curve, 380, xaxis=across, yaxis=up, showlegend=True)
+
+
+def confirmed_edges(edges: pd.DataFrame) -> Chart:
+    """Each score as a bar, and what really cutting the edge gave as a mark on it."""
+    figure = go.Figure()
+    figure.add_bar(
+        x=edges["score"],
+        orientation="h",
+        marker_color=[FOR if score >= 0 else AGAINST for score in edges["score"]],
+        hovertemplate="score %{x:+.3f}<extra></extra>",
+        showlegend=False,
+    )
+    figure.add_scatter(
+        x=edges["real"],
+        y=np.arange(len(edges)),
+        mode="markers",
+        marker={"symbol": "diamond", "size": 10, "color": "white", "line": {"width": 2, "color": "black"}},
+        name="Really cut",
+        hovertemplate="really cut %{x:+.3f}<extra></extra>",
+    )
+    labels = (edges["source"] + " → " + edges["destination"]).tolist()
+    rows = grid_axis(len(edges), labels=labels) | {"range": [len(edges) - 0.5, -0.5]}
+    across = {"title": {"text": "Margin lost (bars: the score)"}, "zeroline": True, "zerolinecolor": RULE}
+    return finish("edges-really-cut", figure, edges, 120 + 20 * len(edges), xaxis=across, yaxis=rows, showlegend=True)

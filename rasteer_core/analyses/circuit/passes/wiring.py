@@ -1,0 +1,213 @@
+"""Where a model's sources write and its destinations read, and one forward that runs a prompt several ways at once."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from rasteer_core.analyses.circuit.graph import PORTS
+from rasteer_core.analyses.effects.passes.attributing import margins_between
+from rasteer_core.engine.models.hooks import Hook
+from rasteer_core.engine.models.model import Model
+from rasteer_core.engine.models.modules import input_rows
+from rasteer_core.engine.models.norms import Norm
+from rasteer_core.engine.models.packing import Batch
+from rasteer_core.engine.models.storage import weight_of
+from rasteer_core.method.judge import Decision
+from rasteer_core.method.row import Tokens, shared_start
+
+
+class Pair(NamedTuple):
+    """A prompt and its counterfactual, each up to the deciding token."""
+
+    clean: Tokens
+    counterfactual: Tokens
+    deciding: Decision
+
+    @property
+    def shared(self) -> int:
+        """Before the first token that differs, every run computes the same."""
+        return len(shared_start(self.clean, self.counterfactual))
+
+
+class Branches:
+    """Several runs of some pairs in one row: the tokens that they share, and then each run's copy of the rest."""
+
+    def __init__(self, pairs: Sequence[Pair], is_counterfactual: Sequence[bool]) -> None:
+        self.pairs = pairs
+        self.runs = len(is_counterfactual)
+        slots = [
+            (token, position, number, -1)
+            for number, pair in enumerate(pairs)
+            for position, token in enumerate(pair.clean[: pair.shared])
+        ]
+        self.start = len(slots)
+        reads = []
+        for run, takes_other in enumerate(is_counterfactual):
+            for number, pair in enumerate(pairs):
+                sequence = pair.counterfactual if takes_other else pair.clean
+                slots += [(sequence[position], position, number, run) for position in range(pair.shared, len(sequence))]
+                reads.append(len(slots) - 1)
+        tokens, positions, numbers, runs = np.array(slots).T
+        on_its_path = (numbers[:, None] == numbers) & ((runs[:, None] == runs) | (runs == -1))
+        visible = on_its_path & (positions[:, None] >= positions)
+        self.batch = Batch(tokens[None], positions[None], visible[None], np.array(reads), numbers[None])
+
+    def by_run(self, activation: Float[Tensor, "1 slot ..."]) -> Float[Tensor, "run token ..."]:
+        """A view of the tokens that are not shared."""
+        return activation[0, self.start :].unflatten(0, (self.runs, -1))
+
+    def margins(self, logits: Float[Tensor, "read vocabulary"]) -> Float[Tensor, "run pair"]:
+        return margins_between(logits, [pair.deciding for pair in self.pairs] * self.runs).view(self.runs, -1)
+
+
+@dataclass(frozen=True)
+class Block:
+    """One layer's modules on the reading side."""
+
+    attention: Any
+    # The norm before the heads: its module, and its formula.
+    normalise: Any
+    norm: Norm
+    # The hook at which the MLP's norm reads the stream.
+    mlp_input: str
+    # Whether that norm is also the heads'.
+    shares_norm: bool
+    heads: int
+    head_width: int
+
+    def weights(self, port: str) -> Float[Tensor, "head d_head d_model"]:
+        projection = self._projection(port)
+        rows = input_rows(projection, weight_of(projection)).T.float()
+        return self._for_each_head(rows.unflatten(0, (-1, self.head_width)), 0)
+
+    def bias(self, port: str) -> Float[Tensor, "head d_head"] | None:
+        bias = self._projection(port).bias
+        return None if bias is None else self.by_head(bias)
+
+    def at_zero(self, port: str) -> Float[Tensor, "head d_head"]:
+        """The queries, keys or values for a stream of zeros."""
+        return self.by_head(self._projection(port)(self.norm.bias[None])[0])
+
+    def by_head(self, projected: Float[Tensor, "... unit"]) -> Float[Tensor, "... head d_head"]:
+        return self._for_each_head(projected.unflatten(-1, (-1, self.head_width)), -2)
+
+    def _for_each_head(self, values: Tensor, axis: int) -> Tensor:
+        """Heads that share keys and values each get a copy."""
+        copies = self.heads // values.shape[axis]
+        return values if copies == 1 else values.repeat_interleave(copies, axis)
+
+    def _projection(self, port: str) -> Any:
+        return getattr(self.attention, port).original_component
+
+
+_BLOCKS: WeakKeyDictionary[Model, list[Block]] = WeakKeyDictionary()
+
+
+def blocks_of(model: Model) -> list[Block]:
+    if model not in _BLOCKS:
+        _BLOCKS[model] = [_block(model, layer, block) for layer, block in enumerate(model._bridge.blocks)]
+    return _BLOCKS[model]
+
+
+def _block(model: Model, layer: int, bridged: Any) -> Block:
+    heads, head_width, width = model.modules.output_weights(layer, "head").shape
+    normalise = bridged.ln1.original_component
+    shares_norm = "ln2" not in dict(bridged.named_children())
+    mlp_input = f"blocks.{layer}.{'ln1' if shares_norm else 'ln2'}.hook_in"
+    norm = Norm.of(normalise, width, normalise.weight.device)
+    return Block(bridged.attn, normalise, norm, mlp_input, shares_norm, heads, head_width)
+
+
+@dataclass
+class Written:
+    """What the sources wrote in some runs. A head's output is kept as its z, which is far smaller."""
+
+    embedding: Float[Tensor, "run token d_model"] = field(init=False)
+    z: list[Float[Tensor, "run token head d_head"]] = field(default_factory=list)
+    mlps: list[Float[Tensor, "run token d_model"]] = field(default_factory=list)
+
+
+class Wires:
+    """What happens at each source and destination of one forward. A method may return a replacement, as a hook does."""
+
+    def __init__(self, model: Model, branches: Branches) -> None:
+        self.model = model
+        self.branches = branches
+        self.blocks = blocks_of(model)
+        # The input of the block that is running.
+        self.stream = torch.empty(0)
+
+    def embedded(self, embedding: Float[Tensor, "1 slot d_model"]) -> Tensor:
+        return embedding
+
+    def heads_read(self, layer: int, port: str, projected: Float[Tensor, "1 slot head d_head"]) -> Tensor:
+        return projected
+
+    def heads_wrote(self, layer: int, z: Float[Tensor, "1 slot head d_head"]) -> None:
+        pass
+
+    def mlp_wrote(self, layer: int, output: Float[Tensor, "1 slot d_model"]) -> None:
+        pass
+
+    def reads(self, layer: int, stream: Float[Tensor, "1 slot d_model"]) -> Tensor:
+        """The input of a layer's MLP or, past the last layer, of the logits."""
+        return stream
+
+    def run(self) -> Float[Tensor, "run pair"]:
+        """The margins."""
+        hooks: dict[str, Hook] = {"ln_final.hook_in": partial(self.reads, len(self.blocks))}
+        with ExitStack() as undo:
+            for layer, block in enumerate(self.blocks):
+                hooks[f"blocks.{layer}.hook_in"] = partial(self._enter, layer)
+                hooks[f"blocks.{layer}.hook_mlp_out"] = partial(self.mlp_wrote, layer)
+                hooks[block.mlp_input] = partial(self.reads, layer)
+                if block.shares_norm:
+                    # What `reads` gave that norm is for the MLP alone.
+                    hooks[f"blocks.{layer}.attn.hook_in"] = partial(self._normed_again, block)
+                for port in PORTS:
+                    undo.enter_context(_after(getattr(block.attention, port), partial(self._project, layer, port)))
+                entering = partial(self._leave_heads, layer)
+                undo.enter_context(block.attention.o.register_forward_pre_hook(entering))
+                undo.enter_context(_ungrouped(block))
+            return self.branches.margins(self.model.forward(self.branches.batch, hooks=hooks).logits)
+
+    def _enter(self, layer: int, stream: Tensor) -> Tensor:
+        stream = stream.to(self.blocks[layer].norm.gain.device)  # the block before may be on another
+        self.stream = stream if layer else self.embedded(stream)
+        return self.stream
+
+    def _normed_again(self, block: Block, _: Tensor) -> Tensor:
+        return block.normalise(self.stream)
+
+    def _project(self, layer: int, port: str, projected: Tensor) -> Tensor:
+        return self.heads_read(layer, port, self.blocks[layer].by_head(projected)).flatten(-2)
+
+    def _leave_heads(self, layer: int, _: Any, inputs: tuple[Tensor, ...]) -> None:
+        self.heads_wrote(layer, self.blocks[layer].by_head(inputs[0].flatten(2)))
+
+
+def _after(module: Any, change: Callable[[Tensor], Tensor]) -> Any:
+    return module.register_forward_hook(lambda _module, _inputs, output: change(output))
+
+
+@contextmanager
+def _ungrouped(block: Block) -> Iterator[None]:
+    """Attention expects a key and a value for every head, so that an edge into one head's leaves the others' alone."""
+    settings = (
+        (block.attention.original_component, "num_key_value_groups", 1),
+        (block.attention.config, "n_key_value_heads", block.heads),
+    )
+    with ExitStack() as undo:
+        for owner, name, value in settings:
+            if getattr(owner, name, None):
+                undo.callback(setattr, owner, name, getattr(owner, name))
+                setattr(owner, name, value)
+        yield

@@ -1,0 +1,1 @@
+"""What every analysis is handed, and what every result has."""

@@ -1,0 +1,134 @@
+"""All that exists only to open what earlier releases stored.
+
+When a computation is corrected or gains fields, its version here rises. With the weights at hand it is then computed
+again. Without them the earlier entry is shown, with a note.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from rasteer_core.intervention import Intervention
+from rasteer_core.method.recipe import Recipe
+from rasteer_core.method.verdict import LADDER
+from rasteer_core.tasks.brackets import expected_closers
+from rasteer_core.tasks.task import Task
+
+if TYPE_CHECKING:
+    from rasteer_core.analyses.common.setup import Setup
+
+T = TypeVar("T")
+Settings = dict[str, Any]
+
+OUTDATED = (
+    "An earlier release stored this result, so some of it is missing or has since been corrected. With the weights, it "
+    "is computed again."
+)
+_VERSIONS = {
+    **dict.fromkeys(("prediction", "explanation", "inspection"), 3),
+    **dict.fromkeys(("outcomes", "generation", "sensitivity", "layer-lens", "interventions", "line", "board-row"), 2),
+    "component-effects": 2,
+}
+_CORRECTED_FINDINGS = ("verdicts", "guard", "controls", "as-published", "patching", "sensitivity", "direct")
+# In bfloat16, the second release stored these under the keys of the first.
+_KEPT_IN_BFLOAT16 = ("scan", "activity", "fit")
+
+
+def settings_by_release(setup: "Setup", result: str, settings: Settings) -> list[Settings]:
+    """What a result is stored under today, and then what earlier releases stored it under."""
+    versions = range(_version(result, settings, setup.task), 0, -1)
+    forms = [settings | ({"version": version} if version > 1 else {}) for version in versions]
+    forms += _with_released_recipes(settings)
+    if setup.weights.dtype != "bfloat16":
+        return forms
+    # The releases computed in it unchecked.
+    if result not in _KEPT_IN_BFLOAT16:
+        forms = [form | {"logits": "float32"} for form in forms] + forms
+    return [forms[0] | {"arithmetic": "checked"}, *forms]
+
+
+def _version(result: str, settings: Settings, task: Task) -> int:
+    """A costly result gets a new version only on the tasks where it can have changed."""
+    if result == "outcomes" and task.long_answers != "refuse":
+        return 3
+    if result == "experiment":
+        is_corrected = settings["name"] in _CORRECTED_FINDINGS or settings.get("ranking") in _CORRECTED_FINDINGS
+        return 2 if is_corrected or len(task.answers) < len(task.subtasks) else 1
+    return _VERSIONS.get(result, 1)
+
+
+def _with_released_recipes(settings: Settings) -> list[Settings]:
+    """The first release fitted by descent, with no limit on the cost. An experiment holds its recipe one level down."""
+    recipe = settings.get("recipe", settings)
+    if recipe.get("max_cost") != Recipe.max_cost or "learn" in recipe:
+        return []
+    descent = {"steps": recipe["steps"], "max_heads": recipe["max_heads"]}
+    descent |= {"prompts_per_step": 20, "learning_rate": 0.04, "sparsity": 0.005}
+    recipes = [descent | {"faithfulness": weight} for weight in (3.0, 2.0)]
+    return [settings | {"recipe": released} for released in recipes] if "recipe" in settings else recipes
+
+
+def stored_earlier(setup: "Setup", result: str, forms: Sequence[Settings], kind: Callable[..., T]) -> T | None:
+    if not forms or setup.weights.at_hand:
+        return None
+    entries = (setup.store.get(setup.key(result, form), partial(_upgraded, setup, result, kind)) for form in forms)
+    return next((entry for entry in entries if entry is not None), None)
+
+
+def _upgraded(setup: "Setup", result: str, kind: Callable[..., T], /, **fields: Any) -> T:
+    fields["provenance"] = fields.get("provenance", {}) | {"outdated": OUTDATED}
+    if result in ("prediction", "explanation", "inspection"):
+        fields["warnings"] = [*fields.get("warnings", []), OUTDATED]
+    if result in ("prediction", "explanation") and "is_right" not in fields:
+        fields.pop("sentence", None)
+        fields |= _judged_by_one_token(SimpleNamespace(**{"forced": False, "by_line": False} | fields))
+    if result == "inspection" and hasattr(fields.get("attention"), "columns"):  # the last token's alone, as a table
+        table = fields["attention"]
+        fields |= {"attention": table[["attention"]].to_numpy().T, "tokens": list(table["token"])}
+    if result == "interventions":
+        fields.setdefault("leads", fields["margins"])
+    if result == "experiment":
+        fields["notes"] = [*fields["notes"], OUTDATED]
+    if result == "fit":
+        fields["grid"] = [setup.shape.layers, setup.shape.heads]
+    return kind(**fields)
+
+
+def _judged_by_one_token(old: SimpleNamespace) -> dict[str, Any]:
+    is_right = old.margin > 0 if old.forced else old.top[0][0] == old.subject_id
+    preferred = old.expected if is_right else old.rival
+    return {
+        "is_right": None if old.expected is None or old.by_line else is_right,
+        "answer": old.expected,
+        "wrong_answer": old.rival if old.forced else None,
+        "said": preferred if old.forced else old.predicted,
+        "whole_margin": old.margin,
+        "expects_closers": old.expected is not None and old.expected == expected_closers(old.prompt)[0],
+    }
+
+
+def released_ladder(
+    setup: "Setup", asked: Settings, active: Intervention, order: Sequence[str], kind: Callable[..., T]
+) -> T | None:
+    """A ladder whose rungs took the ranking's top heads, reliable or not."""
+    plans = [active.multiplied(order[:k], scale).scales for k, scale in LADDER]
+    forms = settings_by_release(setup, "interventions", asked | {"plans": plans})
+    return stored_earlier(setup, "interventions", forms[1:], kind)
+
+
+def released_board(setup: "Setup", settings: Settings, width: int) -> dict[float, list[Any]]:
+    """By scale, points that have the margin alone, at only some values of k."""
+    old = stored_earlier(setup, "margin-map", [settings], SimpleNamespace)
+    if old is None:
+        return {}
+    rows = (dict(zip(old.top_ks, margins, strict=True)) for margins in old.margins.tolist())
+    return {
+        scale: [(row[k], None, row[k] > 0, None) if k in row else None for k in range(width)]
+        for scale, row in zip(old.scales, rows, strict=True)
+    }
+
+
+def genre_of(stored: str | None, place: int, genres: Sequence[str]) -> str:
+    """A loss that does not name its genre was stored in the order of the genres, and the cache keeps that order."""
+    return stored or genres[place % len(genres)]

@@ -1,0 +1,1 @@
+"""How much every head and neuron matters over a task."""

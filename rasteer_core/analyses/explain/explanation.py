@@ -1,0 +1,164 @@
+"""One prompt's margin, split into the direct effect of every component, and what the verdict adds to that."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from rasteer_core.analyses.common.display import Displayed
+from rasteer_core.analyses.common.parts import by_component
+from rasteer_core.analyses.common.query import Query
+from rasteer_core.analyses.common.question import Ask, encode_ask
+from rasteer_core.analyses.common.setup import Result, Setup
+from rasteer_core.analyses.explain import passes
+from rasteer_core.analyses.explain import words as view
+from rasteer_core.analyses.explain.line import Line
+from rasteer_core.analyses.explain.prediction import Prediction, describe
+from rasteer_core.components import Component
+from rasteer_core.engine.models.facts import warnings_about
+from rasteer_core.intervention import UNSTEERED, Intervention
+from rasteer_core.method.judge import bracket_outcome
+
+TOKEN_BIASES = "token biases"
+
+
+@dataclass(frozen=True, eq=False)
+class Sensitivity(Result):
+    heads: Float[np.ndarray, "layer head"]
+    neurons: Float[np.ndarray, "layer neuron"]
+
+    def of(self, component: Component) -> float:
+        return float((self.heads if component.kind == "head" else self.neurons)[component.layer, component.number])
+
+
+@dataclass(frozen=True)
+class Rescue:
+    """The first rung of the ladder that makes the model right."""
+
+    top_k: int
+    scale: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Explanation(Displayed, Prediction):
+    """What the model says on one prompt, why, and what would change it.
+
+    Attributes:
+        is_right, answer, said: Whether the model gives the whole answer; that answer; and what it gives.
+        predicted, expected, rival, margin: At the deciding token: the tokens, and the expected one's lead in logits.
+        fed: The answer's text before the deciding token.
+        bracket_outcome: Where closers are expected, "right", "late" or "wrong". Otherwise it is None.
+        verdict: "right", "overshadowed", "no reliable support", or None where there can be none.
+        sentence: The verdict in words.
+        rescue, rescuers: The `top_k` and `scale` that made the model right, or None; and those heads.
+        culprits: The heads that made it right when they were halved, if any did.
+        interventions: Every plan that was tried for those two, with what the model then said.
+        line: On brackets, the greedy continuation's `text`, and whether it is `balanced`.
+        parts: The direct effects, which sum to the margin.
+        sources: For each of the `tokens`, the heads' parts that were read from it.
+        sensitivity: ∂margin/∂scale of every head.
+
+    >>> found = study.explain("print(str(42")
+    >>> bool(abs(found.parts["value"].sum() - found.margin) < 1e-3)
+    True
+    """
+
+    embedding: float
+    heads: Float[np.ndarray, "layer head"]
+    neurons: Float[np.ndarray, "layer neuron"]
+    layer_biases: Float[np.ndarray, " layer"]
+    final_bias: float
+    # In bfloat16 arithmetic the model's own sums are rounded, and this is what that adds. It is 0 in float32.
+    rounding: float
+    # What a model's soft cap on its logits adds to the margin.
+    cap: float = 0.0
+    # What the plan's biases add to it.
+    token_biases: float = 0.0
+    head_sources: Float[np.ndarray, "layer head token"] | None = None
+    # These take more than the one forward, and `diagnose` fills them in.
+    verdict: str | None = None
+    reliable_heads: list[str] | None = None
+    gradient: Sensitivity | None = None
+    rescue: Rescue | None = None
+    rescuers: list[str] = field(default_factory=list)
+    culprits: list[str] | None = None
+    interventions: pd.DataFrame | None = None
+    line: Line | None = None
+
+    sentence = property(view.sentence)
+    summary = view.summary
+    charts = view.charts
+
+    @property
+    def bracket_outcome(self) -> str | None:
+        if not self.expects_closers or self.is_right is None or not (self.is_right or self.line):
+            return None
+        return bracket_outcome(self.is_right, bool(self.line and self.line.balanced))
+
+    @property
+    def sources(self) -> list[float] | None:
+        return None if self.head_sources is None else self.head_sources.sum((0, 1), dtype=np.float64).tolist()
+
+    @property
+    def sensitivity(self) -> pd.DataFrame | None:
+        return None if self.gradient is None else by_component(self.gradient.heads, "head")
+
+    @property
+    def biases(self) -> float:
+        return float(self.layer_biases.sum()) + self.final_bias
+
+    @property
+    def corrections(self) -> dict[str, float]:
+        """The parts that only some models or plans have, and that no component writes."""
+        values = {"logit cap": self.cap, "rounding": self.rounding, TOKEN_BIASES: self.token_biases}
+        return {name: value for name, value in values.items() if value}
+
+    def part(self, component: Component) -> float:
+        return float((self.heads if component.kind == "head" else self.neurons)[component.layer, component.number])
+
+    @property
+    def parts(self) -> pd.DataFrame:
+        """The embedding, each head, each MLP layer and the biases. Their values sum to the margin."""
+        rows = [("embedding", self.embedding)]
+        for layer, heads in enumerate(self.heads):
+            rows += [(Component(layer, "head", head).name, float(value)) for head, value in enumerate(heads)]
+            rows.append((f"MLP{layer}", float(self.neurons[layer].sum(dtype=np.float64))))
+        rows.append(("biases", self.biases))
+        rows += self.corrections.items()
+        return pd.DataFrame(rows, columns=["name", "value"])
+
+    @property
+    def running_margin(self) -> pd.DataFrame:
+        """The sum of the parts so far: after the embedding, each layer, and the final biases."""
+        layers = self.heads.sum(1) + self.neurons.sum(1, dtype=np.float64) + self.layer_biases
+        added = [self.embedding, *layers, self.final_bias + sum(self.corrections.values())]
+        after = ["embed", *map(str, range(len(layers))), "out"]
+        return pd.DataFrame({"after": after, "added": added, "margin": np.cumsum(added)})
+
+
+def explain(setup: Setup, ask: Ask, intervention: Intervention = UNSTEERED) -> Query[Explanation]:
+    """All that one forward can tell."""
+
+    def run() -> Explanation:
+        row = encode_ask(setup, ask).row
+        judgement, parts, head_sources = passes.explaining.judge_with_parts(setup.runner, row, intervention)
+        fields = describe(setup, ask, judgement)
+        about_the_model = warnings_about(setup.weights.source, setup.facts, setup.weights.dtype)
+        fields["warnings"] = [*about_the_model, *fields["warnings"]]
+        by_token = {setup.tokenizer.token_of(text): bias for text, bias in intervention.biases.items()}
+        pushed = by_token.get(fields["subject_id"], 0.0) - by_token.get(fields["rival_id"], 0.0)
+        rounding = 0.0 if setup.weights.arithmetic == "float32" else fields["margin"] - parts.total - pushed
+        return Explanation(**fields, **vars(parts), rounding=rounding, token_biases=pushed, head_sources=head_sources)
+
+    return setup.query("explanation", ask.settings(**intervention.settings), Explanation, run)
+
+
+def sensitivity(setup: Setup, ask: Ask, intervention: Intervention = UNSTEERED) -> Query[Sensitivity]:
+    def run() -> Sensitivity:
+        explanation = explain(setup, ask, intervention).compute()
+        tokens = tuple(explanation.token_ids or ())
+        gradients = passes.explaining.sensitivities(setup.runner, tokens, intervention, explanation.deciding)
+        return Sensitivity(gradients["head"], gradients["neuron"])
+
+    return setup.query("sensitivity", ask.settings(**intervention.settings), Sensitivity, run)

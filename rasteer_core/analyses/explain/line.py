@@ -1,0 +1,40 @@
+"""The greedy continuation of a prompt with open brackets, to the end of its statement."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rasteer_core.analyses.common.query import Query
+from rasteer_core.analyses.common.setup import Result, Setup
+from rasteer_core.analyses.explain import words as view
+from rasteer_core.analyses.steer.generation import complete_all
+from rasteer_core.intervention import UNSTEERED, Intervention
+from rasteer_core.tasks.brackets import expected_closers, line_balances, line_outcome
+
+LINE_TOKENS = 16
+
+
+@dataclass(frozen=True)
+class Line(Result):
+    text: str
+    balanced: bool
+    # It closed the wrong bracket, or ended the statement with some open. A line that is neither was cut short.
+    broken: bool
+
+    ending = property(view.line_ending)
+
+
+def has_open_brackets(prompt: str) -> bool:
+    return expected_closers(prompt)[0] is not None
+
+
+def finish_lines(setup: Setup, prompts: Sequence[str], intervention: Intervention, guard: bool = False) -> list[Line]:
+    def is_settled(prompt: str, text: str) -> bool:
+        return line_outcome(prompt, text) is not None
+
+    texts = zip(prompts, complete_all(setup, prompts, intervention, LINE_TOKENS, is_settled, guard), strict=True)
+    return [Line(text, line_balances(prompt, text), line_outcome(prompt, text) is False) for prompt, text in texts]
+
+
+def line(setup: Setup, prompt: str, intervention: Intervention = UNSTEERED) -> Query[Line]:
+    settings = {"prompt": prompt, **intervention.settings}
+    return setup.query("line", settings, Line, lambda: finish_lines(setup, [prompt], intervention)[0])

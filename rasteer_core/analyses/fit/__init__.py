@@ -1,0 +1,1 @@
+"""Plans that are learned. This is our extension of the paper."""

@@ -1,0 +1,1 @@
+"""A close look at one head, neuron or MLP."""

@@ -1,0 +1,168 @@
+"""Which two answers are set against each other, and on which prompts."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import combinations, pairwise
+
+import numpy as np
+
+from rasteer_core.analyses.common.setup import Setup
+from rasteer_core.analyses.effects.effects import in_turn
+from rasteer_core.engine import lazy
+from rasteer_core.errors import RasteerError
+from rasteer_core.method.row import Probe, Row, Tokens, can_be_told_apart, next_tokens, shared_start
+from rasteer_core.tasks.encoding import Encoder
+from rasteer_core.tasks.task import Task
+from rasteer_core.text.labels import quoted, some_of
+
+# Prompts for each answer. They bound the time and the memory, however large the task.
+PROMPTS = {"train": 128, "test": 500}
+RIGHT_ANSWER, WRONG_ANSWER = "the right answer", "the wrong answer"
+_FEW_ANSWERS, _CONFUSED_PAIRS, _CONFUSION_PROMPTS = 8, 3, 32
+
+Answers = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Contrasts:
+    answers: list[Answers]
+    # By split: for each pair in turn, the prompts of its first answer and then those of its second.
+    groups: dict[str, list[list[Probe]]]
+    # Each training prompt once, with all the candidates; and which answer or side it is of.
+    tuned: list[Probe]
+    sides: list[str]
+
+
+def is_by_counterfactual(task: Task) -> bool:
+    """Where a row has its own two answers, its counterfactual is the prompt that calls for the other.
+
+    A lean towards one token then cancels out over the rows, so a few answers are set against each other instead.
+    """
+    has_two = any(example.counterfactual and (example.wrong or example.counterfactual[1]) for example in task.examples)
+    return has_two and not 2 <= len(task.answers) <= _FEW_ANSWERS
+
+
+def obstacle(task: Task) -> str | None:
+    """Why no pair of answers can be chosen unasked."""
+    if is_by_counterfactual(task) or 2 <= len(task.answers) <= _FEW_ANSWERS:
+        return None
+    if len(task.answers) < 2:
+        return f"{task.name} has one answer throughout, so there is no other to tell it from. Add rows with another."
+    return (
+        f"{task.name} has {len(task.answers):,} different answers, and no counterfactuals with a wrong answer. "
+        "Name two of its answers to set against each other, or add those two columns."
+    )
+
+
+def chosen_answers(task: Task, given: Sequence[str] | None) -> Answers | None:
+    if given is None:
+        return None
+    if isinstance(given, str) or not isinstance(given, Sequence) or len(given) != 2 or given[0] == given[1]:
+        raise RasteerError(f"Give two different answers to set against each other, not {given!r}.")
+    for text in given:
+        if text not in task.answers:
+            known = some_of(list(map(quoted, task.answers)), _FEW_ANSWERS)
+            raise RasteerError(f"{text!r} is no answer of {task.name}. Its answers are {known}.")
+    return given[0], given[1]
+
+
+def _one_answer_each(task: Task) -> bool:
+    answers = {(example.subtask, *example.right) for example in task.examples}
+    return 1 < len(task.subtasks) == len(answers) == len(task.answers) <= _FEW_ANSWERS
+
+
+def contrasts_of(setup: Setup, answers: Answers | None) -> Contrasts:
+    task = setup.text_task
+    if answers is None and is_by_counterfactual(task):
+        return _by_counterfactual(setup)
+    rows: dict[tuple[str, str], list[Row]] = defaultdict(list)
+    for row in setup.encoded.rows:
+        for text in task.examples[row.example].right:
+            rows[row.split, text].append(row)
+    encoder = Encoder(setup.tokenizer, setup.bos)
+
+    def tokens_of(row: Row, texts: Sequence[str]) -> list[Tokens]:
+        return [encoder.answer(task.examples[row.example].prompt, row.prompt, text)[0] for text in texts]
+
+    if answers:
+        pairs = [_as_text(setup, answers)]
+    elif _one_answer_each(task):
+        pairs = [(later, earlier) for earlier, later in pairwise(task.answers)]
+    else:
+        usable = [text for text in task.answers if all(rows[split, text] for split in PROMPTS)]
+        offered = {
+            text: [
+                replace(row, right=tuple(tokens_of(row, usable)), wrong=())
+                for row in rows["train", text][:_CONFUSION_PROMPTS]
+            ]
+            for text in usable
+        }
+        pairs = _most_confused(setup, offered)
+
+    def group(split: str, text: str, texts: Sequence[str]) -> list[Probe]:
+        # A row for which two of these are right is a prompt of neither.
+        own = [row for row in rows[split, text] if len(set(texts) & set(task.examples[row.example].right)) == 1]
+        if not own:
+            raise RasteerError(
+                f"No {split} row of {task.name} has just the answer {quoted(text)}. Choose other answers."
+            )
+        return [_probe(row.prompt, tokens_of(row, texts), row.example) for row in own[: PROMPTS[split]]]
+
+    groups = {split: [group(split, text, pair) for pair in pairs for text in pair] for split in PROMPTS}
+    texts = [text for text in task.answers if any(text in pair for pair in pairs)]
+    tuned = {text: group("train", text, texts) for text in texts}
+    return Contrasts(
+        pairs, groups, [probe for text in texts for probe in tuned[text]], [text for text in texts for _ in tuned[text]]
+    )
+
+
+def _as_text(setup: Setup, answers: Answers) -> Answers:
+    """An answer that the file gives as a token id is now that token's text."""
+    texts = dict(zip(setup.task.answers, setup.text_task.answers, strict=False))
+    return texts[answers[0]], texts[answers[1]]
+
+
+def _probe(prompt: Tokens, answers: Sequence[Tokens], example: int) -> Probe:
+    """At the first token where the answers differ."""
+    fed = reduce(shared_start, answers)
+    if len(answers) == 2 and not can_be_told_apart(tuple(answers[:1]), tuple(answers[1:])):
+        raise RasteerError("One answer's tokens begin the other's, so no token tells them apart. Choose other answers.")
+    return Probe(prompt + fed, next_tokens(tuple(answers), fed), example)
+
+
+def _most_confused(setup: Setup, offered: dict[str, list[Row]]) -> list[Answers]:
+    """`offered` has each answer's rows, which offer all the answers in order. The unsteered model decides."""
+    texts = list(offered)
+    if len(texts) < 2:
+        raise RasteerError(f"Fewer than two answers of {setup.task.name} have both train and test rows. Add rows.")
+    confusion = np.zeros((len(texts), len(texts)))
+    for number, rows in enumerate(offered.values() if len(texts) > 2 else ()):
+        judged = lazy.judging.judge_rows(setup.runner, rows)
+        logs = np.array([list(map(judgement.log_probability, judgement.row.right)) for judgement in judged])
+        confusion[number] = np.exp(logs - np.logaddexp(logs, logs[:, [number]])).mean(0)
+    answers = next(iter(offered.values()))[0].right
+    places = [(i, j) for i, j in combinations(range(len(texts)), 2) if can_be_told_apart((answers[i],), (answers[j],))]
+    places.sort(key=lambda place: -(confusion + confusion.T)[place])
+    return [(texts[later], texts[earlier]) for earlier, later in places[:_CONFUSED_PAIRS] or [(0, 1)]]
+
+
+def _by_counterfactual(setup: Setup) -> Contrasts:
+    examples = setup.text_task.examples
+    groups: dict[str, list[list[Probe]]] = {}
+    for split, count in PROMPTS.items():
+        groups[split] = [[], []]
+        for row in in_turn([row for row in setup.encoded.split(split) if examples[row.example].counterfactual], count):
+            text, other_answer = examples[row.example].counterfactual or ("", "")
+            if row.wrong or other_answer:
+                answers = [row.right[0], row.wrong[0] if row.wrong else setup.tokenizer.answer(text, other_answer)[0]]
+                groups[split][0].append(_probe(row.prompt, answers, row.example))
+                groups[split][1].append(_probe(setup.tokenizer.prompt(text, bos=setup.bos), answers, row.example))
+        if not groups[split][0]:
+            raise RasteerError(
+                f"No {split} row of {setup.task.name} has a counterfactual and a wrong answer. Add some."
+            )
+    prompts, counterfactuals = groups["train"]
+    sides = ["prompts"] * len(prompts) + ["counterfactuals"] * len(counterfactuals)
+    return Contrasts([(RIGHT_ANSWER, WRONG_ANSWER)], groups, prompts + counterfactuals, sides)

@@ -1,0 +1,165 @@
+"""The scored components in order, and the settings that scored them."""
+
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float, Int
+
+from rasteer_core.analyses.common.display import Displayed
+from rasteer_core.analyses.scan import words as view
+from rasteer_core.components import KINDS, Component
+from rasteer_core.errors import RasteerError, require_choice, require_range
+from rasteer_core.method.promotion import HIGHEST_TAU, LOWEST_TAU, METRICS
+from rasteer_core.method.ranking import tag_of
+from rasteer_core.plan import MAX_SCALE, Plan
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """How a scan is scored.
+
+    Args:
+        metric: What orders components of equal generality: "f1", "recall" or "precision". By default it is F1, or
+            recall where the task has no F1.
+        accuracy_threshold: The accuracy at which a component counts as reliable on a sub-task.
+        promotion_threshold: The paper's τ, from 0.4 to 0.9.
+        gate: Whether a prompt counts only if the best candidate is among the component's top 100 tokens.
+
+    >>> Scoring("recall", gate=False)
+    Scoring(metric='recall', accuracy_threshold=0.7, promotion_threshold=0.5, gate=False)
+    """
+
+    metric: str | None = None
+    accuracy_threshold: float = 0.7
+    promotion_threshold: float = 0.5
+    gate: bool = True
+
+    def __post_init__(self) -> None:
+        if self.metric is not None:
+            require_choice("The metric", self.metric, METRICS)
+        require_range("The accuracy threshold", self.accuracy_threshold, 0, 1)
+        require_range("The promotion threshold τ", self.promotion_threshold, LOWEST_TAU, HIGHEST_TAU)
+
+    def changed(self) -> dict[str, Any]:
+        """The settings that are not the defaults.
+
+        >>> Scoring(gate=False).changed()
+        {'gate': False}
+        """
+        return {name: value for name, value in asdict(self).items() if value != getattr(Scoring, name)}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Ranking(Displayed):
+    """The scored components, best first.
+
+    Attributes:
+        table: A row for each, with its name, tag, generality, accuracy on each sub-task, and metrics.
+        generality_counts: How many heads and neurons have each generality.
+
+    >>> list(study.scan().rank().table)[:5]
+    ['rank', 'name', 'kind', 'tag', 'generality']
+    """
+
+    components: list[Component]
+    subtasks: list[str]
+    accuracy: Float[np.ndarray, "component subtask"]
+    metrics: dict[str, Float[np.ndarray, "component subtask"]]
+    scoring: Scoring
+    provenance: dict[str, Any]
+
+    sentence_on = view.sentence_on
+    summary = view.summary
+    charts = view.charts
+
+    @property
+    def has_generality(self) -> bool:
+        return len(self.subtasks) > 1
+
+    @cached_property
+    def reliable(self) -> Bool[np.ndarray, "component subtask"]:
+        return self.accuracy >= self.scoring.accuracy_threshold
+
+    @cached_property
+    def generality(self) -> Int[np.ndarray, " component"]:
+        return self.reliable.sum(1)
+
+    @cached_property
+    def places(self) -> dict[Component, int]:
+        return {component: place for place, component in enumerate(self.components)}
+
+    def tag(self, component: Component) -> str:
+        """Whether `component` is "sound", a "specialist" or "unreliable", as a neuron that was not scored is.
+
+        >>> ranking = study.scan().rank()
+        >>> ranking.tag(ranking.components[-1])
+        'unreliable'
+        """
+        place = self.places.get(component)
+        return tag_of(0 if place is None else self.generality[place])
+
+    def of_kind(self, kind: str) -> list[Component]:
+        """The components of one `kind`, "heads", "neurons" or "both", best first.
+
+        >>> study.scan().rank().of_kind("heads")[0].kind
+        'head'
+        """
+        require_choice("The kind", kind, KINDS)
+        return [component for component in self.components if component.kind in KINDS[kind]]
+
+    def top(self, k: int, scale: float = 1.5, kind: str = "heads") -> Plan:
+        """RaSTEER's plan: the best k components, or all there are, at one scale.
+
+        Args:
+            k: How many components.
+            scale: The paper's α.
+            kind: "heads", "neurons" or "both".
+
+        Returns:
+            The plan, which records how it was chosen.
+
+        >>> list(study.scan().rank().top(2, scale=1.5).scales.values())
+        [1.5, 1.5]
+        """
+        return top_plan(self.of_kind(kind), k, scale, self.provenance, kind=kind)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        absent = np.full_like(self.accuracy, np.nan)
+        return pd.DataFrame(
+            {
+                "rank": np.arange(1, len(self.components) + 1),
+                "name": [component.name for component in self.components],
+                "kind": [component.kind for component in self.components],
+                "tag": [self.tag(component) for component in self.components],
+                "generality": self.generality if self.has_generality else np.nan,
+                **{f"accuracy {name}": self.accuracy[:, i] for i, name in enumerate(self.subtasks)},
+                **{name: self.metrics.get(name, absent).mean(1) for name in reversed(METRICS)},
+            }
+        )
+
+    @property
+    def generality_counts(self) -> pd.DataFrame:
+        """The paper's Table 1: how many heads and neurons have each generality."""
+        is_head = np.array([component.kind == "head" for component in self.components])
+        levels = len(self.subtasks) + 1
+        return pd.DataFrame(
+            {
+                "generality": np.arange(levels),
+                "heads": np.bincount(self.generality[is_head], minlength=levels),
+                "neurons": np.bincount(self.generality[~is_head], minlength=levels),
+            }
+        )
+
+
+def top_plan(order: list[Component], k: int, scale: float, provenance: dict[str, Any], **how: str) -> Plan:
+    """The first k of any ranking at one scale, with a record of `how` they were chosen."""
+    if not isinstance(k, int | np.integer) or k < 0:
+        raise RasteerError(f"Top-k must be a whole number from 0 up, not {k}.")
+    require_range("The scale", scale, 0, MAX_SCALE)
+    settings = provenance["settings"] | {"top_k": int(k), "scale": float(scale), **how}
+    scales = {component.name: scale for component in order[:k]}
+    return Plan(provenance["model"], scales, provenance | {"result": "top-k", "settings": settings})

@@ -1,0 +1,54 @@
+"""Greedy decoding of a batch, with a key-value cache."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from transformers import DynamicCache
+
+from rasteer_core.engine.models.edits import Intervening
+from rasteer_core.engine.models.packing import Batch, Tokens, pad_rows
+from rasteer_core.engine.runner import Runner
+from rasteer_core.intervention import Intervention
+
+
+class Decoder:
+    """Rows that grow by one token a step. The caller chooses each token, so it may overrule the model."""
+
+    def __init__(self, runner: Runner, prompts: Sequence[Tokens], interventions: Sequence[Intervention]) -> None:
+        self._runner = runner
+        self._interventions = list(interventions)
+        self._cache = DynamicCache()
+        self._pending = pad_rows(prompts)
+
+    def propose(self) -> list[int]:
+        """Each row's greedy next token. Call `accept` before calling this again."""
+        model = self._runner.model
+        cached = self._cache.get_seq_length()
+
+        def step() -> list[int]:
+            edit = Intervening(model, self._pending, self._interventions)
+            try:
+                return model.forward(self._pending, edit, past=self._cache).logits.argmax(-1).tolist()
+            except BaseException:
+                # The step may be tried again, and some layers have already stored this step.
+                for layer in self._cache.layers:
+                    if layer.get_seq_length() > cached:
+                        layer.keys = layer.keys[..., :cached, :]
+                        layer.values = layer.values[..., :cached, :]
+                raise
+
+        return self._runner.call(step)
+
+    def accept(self, tokens: Sequence[int], rows: list[int]) -> None:
+        """Append a token to each row, then go on with only these rows."""
+        if len(rows) < len(tokens):
+            self._runner.call(lambda: self._cache.reorder_cache(self._runner.model.tensor(rows)))
+            self._interventions = [self._interventions[row] for row in rows]
+        seen = self._pending.visible[rows, -1:, :]
+        self._pending = Batch(
+            tokens=np.array(tokens)[rows, None],
+            positions=self._pending.positions[rows, -1:] + 1,
+            visible=np.concatenate([seen, np.ones((len(rows), 1, 1), dtype=bool)], axis=-1),
+            reads=np.arange(len(rows)),
+            groups=np.arange(len(rows))[:, None],
+        )

@@ -1,0 +1,1 @@
+"""How one prompt's answer travels between its tokens."""

@@ -1,0 +1,1 @@
+"""What every figure is built from, and how it leaves the page."""

@@ -1,0 +1,125 @@
+"""Write a model's weights with a plan's scales in them. The running model is untouched."""
+
+import json
+import tempfile
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import save_file
+
+from rasteer_core.components import Component, Kind
+from rasteer_core.engine.models import hub, storage
+from rasteer_core.engine.models.architectures import stored_dtype
+from rasteer_core.engine.models.bridging import architecture_of
+from rasteer_core.engine.models.checkpoints import load_config, load_plain, read_tensors, skeleton_of
+from rasteer_core.engine.models.loading import Merge
+from rasteer_core.engine.models.modules import Modules, input_rows
+from rasteer_core.engine.models.source import Source
+from rasteer_core.errors import RasteerError
+
+
+def bake_files(source: Source, folder: Path, scales: Mapping[str, float], out: Path) -> None:
+    """Copy the stored tensors a file at a time, with their names and dtypes, and change only the scaled rows."""
+    config = load_config(source, folder)
+    family, skeleton, shape = architecture_of(source.name, config), skeleton_of(config), source.sizes.shape
+    waiting: dict[tuple[int, Kind], dict[int, float]] = defaultdict(dict)
+    for name, scale in scales.items():
+        layer, kind, number = Component.parse(name)
+        waiting[layer, kind][number] = scale
+    files, total = hub.weight_files(folder), 0
+    index: dict[str, str] = {}
+    for place, file in enumerate(files, 1):
+        tensors = read_tensors(file)
+        if file.suffix != ".safetensors":  # where tied tensors cannot share their memory
+            tensors = {name: value.contiguous().clone() for name, value in tensors.items()}
+        for layer, kind in list(waiting):
+            if key := family.find_projection(tensors, layer, kind, ".weight"):
+                tensors[key] = tensors[key].clone()
+                projection = skeleton.get_submodule(f"{family.blocks}.{layer}.{family.projection(kind)}")
+                rows = input_rows(projection, tensors[key]).unflatten(0, (shape.width(kind), -1))
+                for number, scale in waiting.pop((layer, kind)).items():
+                    rows[number] = rows[number].double() * scale
+                    if not rows[number].isfinite().all():
+                        raise RasteerError(
+                            f"{Component(layer, kind, number).name} × {scale:g} overflows {rows.dtype}, in which "
+                            "the model is stored. Use a smaller scale."
+                        )
+        written = "model.safetensors" if len(files) == 1 else f"model-{place:05}-of-{len(files):05}.safetensors"
+        save_file(tensors, out / written, {"format": "pt"})
+        index |= dict.fromkeys(tensors, written)
+        total += sum(value.nbytes for value in tensors.values())
+    for layer, kind in waiting:
+        raise RasteerError(
+            f"The files of {source.name} do not name {family.projection(kind)} of layer {layer} as the model does. "
+            "Write it again with save_pretrained(), and export that."
+        )
+    if len(files) > 1:
+        listing = {"metadata": {"total_size": total}, "weight_map": index}
+        (out / "model.safetensors.index.json").write_text(json.dumps(listing, indent=2))
+
+
+def bake_merged(
+    source: Source, folder: Path, dtype: str, merge: Merge, scales: Mapping[str, float], out: Path
+) -> dict[str, Any]:
+    """An adapter has no whole weights to copy, so they are merged afresh. Returns what must change in the config."""
+    plain, _ = load_plain(source, folder, deferred=dtype != "float32")
+    was_tied = plain.config.tie_word_embeddings
+    merge(source, plain)
+    changes: dict[str, Any] = {}
+    # An adapter on the embedding or the unembedding alone has parted the two.
+    if was_tied and not plain.config.tie_word_embeddings:
+        changes["tie_word_embeddings"] = False
+    if (vocabulary := len(plain.get_input_embeddings().weight)) != source.sizes.vocabulary:
+        changes["vocab_size"] = vocabulary
+        if "text_config" in source.config:
+            changes["text_config"] = source.config["text_config"] | {"vocab_size": vocabulary}
+    # A model that runs in int8 is written as its base is stored.
+    written = stored_dtype(source.config) if dtype == "int8" else dtype
+    with tempfile.TemporaryDirectory(dir=out.parent, ignore_cleanup_errors=True) as scratch:
+        if dtype != "float32":
+            _gather_on_disk(plain, getattr(torch, written), Path(scratch))
+        Modules(plain, architecture_of(source.name, plain.config), source.sizes.shape).bake(scales)
+        plain.save_pretrained(out, max_shard_size="2GB")
+    for name in hub.SMALL_FILES:
+        (out / name).unlink(missing_ok=True)
+    return changes
+
+
+def output_bias_name(source: Source, folder: Path) -> str:
+    """The tensor that token biases can be baked into."""
+    skeleton = skeleton_of(load_config(source, folder))
+    bias = skeleton.get_output_embeddings().bias
+    if bias is None:
+        raise RasteerError(
+            f"{source.name} has no output bias, so the plan's token biases cannot be baked into it. Give "
+            "them to your inference server as a logit_bias, which the dashboard lists under Steer, Save and share. "
+            'To export any scales alone, take "biases" out of the plan.'
+        )
+    return next(name for name, parameter in skeleton.named_parameters() if parameter is bias)
+
+
+def add_biases(out: Path, name: str, biases: Mapping[int, float]) -> None:
+    for file in out.glob("*.safetensors"):
+        tensors = read_tensors(file)
+        if name in tensors:
+            tensors[name] = tensors[name].clone()
+            tensors[name][list(biases)] += tensors[name].new_tensor(list(biases.values()))
+            # The other tensors are mapped from the file, so it is replaced and not written over.
+            save_file(tensors, file.with_suffix(".new"), {"format": "pt"})
+            del tensors
+            file.with_suffix(".new").replace(file)
+            return
+    raise RasteerError(f"The model's files have no {name}. Write it again with save_pretrained(), and export that.")
+
+
+def _gather_on_disk(plain: Any, dtype: torch.dtype, scratch: Path) -> None:
+    """Merge every deferred weight into a mapped file, since the model may not fit in memory in this dtype."""
+    for number, module in enumerate(plain.modules()):
+        if read := storage.reader_of(module):
+            weight = read()
+            mapped = torch.from_file(str(scratch / str(number)), shared=True, size=weight.numel(), dtype=dtype)
+            storage.keep_whole(module, mapped.view(weight.shape).copy_(weight))
+    plain.to(dtype)

@@ -1,0 +1,114 @@
+"""What the rivals in `baselines` need of a model: its mean residual streams, and a LoRA trained on a copy of it."""
+
+import warnings
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import peft
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from rasteer_core.engine.forward import over_trees
+from rasteer_core.engine.models.checkpoints import load_plain
+from rasteer_core.engine.models.model import to_host
+from rasteer_core.engine.models.packing import Batch, pad_rows
+from rasteer_core.engine.models.source import Source
+from rasteer_core.engine.runner import Runner
+from rasteer_core.method.judge import Judgement, read_step
+from rasteer_core.method.row import Row, Tokens
+
+RANK = 2
+_PROMPTS_A_STEP = 8
+# Against the task's cross-entropy.
+_KL_WEIGHT = 10.0
+
+
+def mean_streams(runner: Runner, prompts: Sequence[Tokens]) -> Float[np.ndarray, "layer d_model"]:
+    """After each layer, at the last position."""
+
+    def tree(batch: Batch, _: list[int]) -> np.ndarray:
+        streams: list[np.ndarray] = []
+
+        def keep(stream: Tensor) -> None:
+            streams.append(to_host(stream[0, batch.reads.tolist()]))
+
+        layers = range(runner.model.shape.layers)
+        runner.model.forward(batch, hooks={f"blocks.{layer}.hook_out": keep for layer in layers})
+        return np.stack(streams, 1)
+
+    return np.mean(over_trees(runner, prompts, tree), 0)
+
+
+class Lora:
+    """On every projection of a second copy of the model, so that the first stays as it is for other work."""
+
+    def __init__(self, runner: Runner, source: Source, folder: Path, rate: float, seed: int) -> None:
+        def build() -> Any:
+            plain, _ = load_plain(source, folder, deferred=False)
+            config = peft.LoraConfig(r=RANK, lora_alpha=2 * RANK, target_modules="all-linear")
+            with torch.random.fork_rng([]), warnings.catch_warnings(action="ignore"):
+                torch.manual_seed(seed)
+                return peft.get_peft_model(plain, config).to(runner.model.device).eval()
+
+        self.runner = runner
+        self.model = runner.call(build)
+        self.learned = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
+        self.optimiser = torch.optim.Adam(self.learned, rate)
+        self.random = np.random.RandomState(seed)
+
+    @property
+    def size(self) -> int:
+        return sum(parameter.numel() for parameter in self.learned)
+
+    def step(self, rows: Sequence[Row], windows: Sequence[Tokens]) -> None:
+        """On a few of the rows, and on one window of general text, where it is held to the model that it was."""
+        drawn = [rows[index] for index in self.random.randint(len(rows), size=_PROMPTS_A_STEP)]
+        positions = [position for row in drawn for position in row.positions]
+        window = self.runner.model.tensor([windows[self.random.randint(len(windows))]])
+
+        @torch.enable_grad()
+        def learn() -> None:
+            with torch.no_grad(), self.model.disable_adapter():
+                before = self.model(window).logits[0].log_softmax(-1)
+            after = self.model(window).logits[0].log_softmax(-1)
+            kl = torch.nn.functional.kl_div(after, before, log_target=True, reduction="batchmean")
+            logs = self._next_logits([position.sequence for position in positions]).log_softmax(-1)
+            right = [own[list(position.right)].logsumexp(0) for own, position in zip(logs, positions, strict=True)]
+            self.optimiser.zero_grad()
+            (_KL_WEIGHT * kl - torch.stack(right).mean()).backward()
+            torch.nn.utils.clip_grad_norm_(self.learned, 1.0)
+            self.optimiser.step()
+
+        self.runner.call(learn)
+
+    def judge(self, rows: Sequence[Row]) -> list[Judgement]:
+        places = sorted(((row, fed) for row in rows for fed in row.prefixes), key=lambda place: len(place[0].prompt))
+
+        def read(chunk: Sequence[tuple[Row, Tokens]]) -> list[Any]:
+            logits = to_host(self._next_logits([row.prompt + fed for row, fed in chunk]))
+            return [((row, fed), read_step(row, fed, own)) for (row, fed), own in zip(chunk, logits, strict=True)]
+
+        steps = dict(step for chunk in self.runner.in_chunks(places, len(places[-1][0].prompt), read) for step in chunk)
+        return [Judgement(row, {fed: steps[row, fed] for fed in row.prefixes}) for row in rows]
+
+    def mean_loss(self, windows: Sequence[Tokens]) -> float:
+        def summed(window: Tokens) -> float:
+            tokens = self.runner.model.tensor(window)
+            logits = self.model(tokens[None, :-1]).logits[0]
+            return float(torch.nn.functional.cross_entropy(logits, tokens[1:], reduction="sum"))
+
+        total = sum(self.runner.call(partial(summed, window)) for window in windows)
+        return total / sum(len(window) - 1 for window in windows)
+
+    def save(self, folder: Path) -> None:
+        self.model.save_pretrained(folder, save_embedding_layers=False)
+
+    def _next_logits(self, sequences: Sequence[Tokens]) -> Float[Tensor, "sequence vocabulary"]:
+        batch = pad_rows(sequences)
+        tensor = self.runner.model.tensor
+        inputs = {"attention_mask": tensor(batch.visible[:, -1]).long(), "position_ids": tensor(batch.positions)}
+        return self.model(tensor(batch.tokens), logits_to_keep=1, **inputs).logits[:, -1]

@@ -1,1 +1,0 @@
-"""Who runs when: the scheduler, progress, loaded weights and kept residuals."""

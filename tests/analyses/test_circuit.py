@@ -1,0 +1,210 @@
+"""The circuit, ablations, the map and an MLP's inspection, as users get them."""
+
+import json
+from dataclasses import replace
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from rasteer_core import RasteerError, Study
+from rasteer_core.analyses.circuit.edge_scores import cut_edge
+from rasteer_core.analyses.circuit.graph import SHARES, circuit_model_distance
+from rasteer_core.analyses.circuit.words import highlights, size_sentence
+from rasteer_core.analyses.common.question import Ask
+from rasteer_core.analyses.trace.patching_map import patching_map
+from rasteer_core.study import setup_of
+from tests.reference import Reference
+from tests.tiny import PROMPT, small_task
+
+LETTERS = "abcdefghijklmnopqrstuvwxyz"
+
+
+@pytest.fixture(scope="module")
+def reference(tiny):
+    return Reference(tiny())
+
+
+@pytest.fixture(scope="module")
+def telling_rows(reference):
+    """A random model follows no task, so each row's answers are the letters that its counterfactual moves most."""
+    tokens = reference.tokenizer.convert_tokens_to_ids(list(LETTERS))
+    rows = []
+    for number in range(10, 40):
+        prompt, other = f"f(g({number},", f"f(g+{number + 50},"
+        change = (reference.logits(reference.encode(prompt)) - reference.logits(reference.encode(other)))[tokens]
+        answers = {"answer": LETTERS[change.argmax()], "wrong": LETTERS[change.argmin()]}
+        split = "train" if number < 18 else "test" if number < 36 else "dev"
+        rows.append({"prompt": prompt, "counterfactual": other, "split": split, **answers})
+    return rows
+
+
+@pytest.fixture
+def telling(tiny, telling_rows):
+    return Study(tiny(), telling_rows)
+
+
+def test_the_command_lists_confirms_and_saves_the_edges(rasteer, tiny, telling_rows, tmp_path):
+    pd.DataFrame(telling_rows).to_csv(tmp_path / "task.csv", index=False)
+    fields = rasteer("circuit", tiny(), "--task", tmp_path / "task.csv", "--edges", 12, "--save", tmp_path / "c.json")
+    assert (fields["total_edges"], fields["prompts"], fields["held_out"]) == (262, 8, 22)
+    sizes = [abs(edge["score"]) for edge in fields["edges"]]
+    assert sizes == sorted(sizes, reverse=True)
+    assert [edge["real"] is None for edge in fields["edges"]] == [False] * 10 + [True] * 2
+    assert [point["edges"] for point in fields["curve"]] == [1, 3, 5, 13, 26, 32, 52, 131]
+    assert all(point["low"] <= point["faithfulness"] <= point["high"] for point in fields["curve"])
+    assert abs(1 - fields["curve"][-1]["faithfulness"]) < abs(1 - fields["curve"][-1]["random"])
+    faithful = [point["edges"] for point in fields["curve"] if 0.8 <= point["faithfulness"] <= 1.2]
+    assert fields["faithful_from"] == min(faithful, default=None)
+
+    saved = json.loads((tmp_path / "c.json").read_text())
+    assert saved["cfg"] == {"n_layers": 3, "n_heads": 4, "parallel_attn_mlp": False, "d_model": 32}
+    assert len(saved["edges"]) == 262 and len(saved["nodes"]) == 17
+    assert {"input->a0.h0<q>", "a0.h3->m0", "m1->a2.h1<v>", "m2->logits"} <= saved["edges"].keys()
+    kept = [abs(edge["score"]) for edge in saved["edges"].values() if edge["in_graph"]]
+    assert sorted(kept, reverse=True) == sizes
+
+
+def test_a_stored_circuit_shows_itself_and_an_edge_is_cut_as_the_largest_were(telling):
+    circuit = telling.circuit()
+    setup = setup_of(telling)
+    assert cut_edge(setup, int(circuit.order[3])).compute().lost == pytest.approx(circuit.real[3], abs=1e-4)
+    forwards = setup.runner.model.forwards
+    assert "<svg" in telling.circuit()._repr_html_()
+    assert setup.runner.model.forwards == forwards
+    assert all(circuit.plot(name).data for name in circuit.charts())
+    for size in (1, 32, 10**6):
+        drawing = ElementTree.fromstring(circuit.svg(size, dict.fromkeys(circuit.graph.sources, "<b>&")))
+        assert len(drawing.findall("*[@class='edge']")) == min(size, 262)
+        assert not drawing.findall(".//{*}b") and "<b>&" in "".join(drawing.itertext())
+
+
+def test_the_sentence_follows_the_curve_and_makes_no_claim_from_a_handful(telling):
+    measured = telling.circuit(steps=1)
+
+    def with_curve(*kept, **changes):
+        return replace(measured, curve=measured.curve.assign(faithfulness=kept), **changes)
+
+    assert "keep 2% of the behaviour, so they are not the circuit" in with_curve(0, 0, 0, 0, 0, 0.02, 0.5, 1).sentence
+    assert with_curve(0, 0, 0, 0, 0, 0, 0.797, 0.9).faithful_from == 131
+    assert "79.7%" in size_sentence(with_curve(0, 0, 0, 0, 0, 0, 0.797, 0.9), 52)
+    assert "so they are a faithful circuit" in with_curve(0, 0, 0, 0, 0.9, 1, 1, 1).sentence
+    assert "overshoots, and no size" in with_curve(0, 0, 0, 0, 0, 2, 2, 2).sentence
+    for unmeasured in (with_curve(*[1.0] * 8, held_out=5), with_curve(*[np.nan] * 8)):
+        assert "only candidates" in unmeasured.sentence
+        assert (unmeasured.faithful_from, unmeasured.cmd) == (None, None)
+
+
+def test_the_highlights_name_who_writes_and_who_opposes(telling):
+    circuit = telling.circuit(steps=1)
+    edges = circuit.graph.ends(np.arange(circuit.total_edges))
+    scores = np.zeros(len(edges))
+    given = {("L0H1", "logits"): 1, ("MLP2", "logits"): 3, ("L0H1", "MLP1"): -2, ("L0H1", "MLP2"): -1.5}
+    scores[list(map(edges.index, given))] = list(given.values())
+    words = highlights(replace(circuit, scores=scores))
+    assert "L0H1 (+1.00) writes most" in words and "MLP1 and MLP2 work against L0H1" in words
+    assert "work against" not in highlights(replace(circuit, scores=np.minimum(scores, 0)))
+
+
+def test_cmd_is_the_area_between_the_curve_and_one():
+    assert circuit_model_distance([1] * len(SHARES)) == 0
+    assert circuit_model_distance([0] * len(SHARES)) == pytest.approx(0.749)
+    assert circuit_model_distance([2] * len(SHARES)) == pytest.approx(0.749)
+
+
+def test_a_task_that_will_not_do_is_refused_and_another_is_named(tiny, telling_rows):
+    swapped = [row | {"answer": row["wrong"], "wrong": row["answer"]} for row in telling_rows]
+    longer = [row | {"counterfactual": row["prompt"] + "12"} for row in telling_rows]
+    for task, reason in (("agreement", "no counterfactuals"), (swapped, "does not follow"), (longer, "as many tokens")):
+        with pytest.raises(RasteerError, match=f"{reason}.*counting or ioi"):
+            Study(tiny(), task).circuit()
+
+
+@pytest.mark.parametrize("options", [["--prompts", 0], ["--steps", 0], ["--edges", 0], ["--save", "/"]])
+def test_bad_options_are_refused(rasteer, tiny, options):
+    assert "does not follow" not in rasteer("circuit", tiny(), *options, fails=True)
+
+
+@pytest.mark.parametrize("replacement", ["zero", "mean", "counterfactual"])
+@pytest.mark.parametrize("keep", [False, True])
+def test_an_ablation_equals_hooks_by_hand(tiny, reference, replacement, keep):
+    task = small_task(2)
+    task = replace(task, examples=tuple(row for row in task.examples if row.subtask != "4-paren"))
+    chosen = ["L0H1", "L2H3"] if keep else ["L0H1", "L2H3", "L1N7", "L2N3"]
+    heads = [f"L{layer}H{head}" for layer in range(3) for head in range(4)]
+    removed = [name for name in heads if name not in chosen] if keep else chosen
+    training = [reference.run(reference.encode(row.prompt))[1] for row in task.split("train")]
+
+    def margin(row):
+        other = reference.run(reference.encode(row.counterfactual[0]))[1]
+
+        def change(module, value):
+            new = other[module].clone() if replacement == "counterfactual" else torch.zeros_like(value)
+            for stretch in (slice(1), slice(1, -1), slice(-1, None)) if replacement == "mean" else ():
+                new[stretch] = torch.cat([run[module][stretch] for run in training]).mean(0).to(new)
+            for own, columns in map(reference.slices, removed):
+                if own is module:
+                    value[:, columns] = new[:, columns]
+
+        logits = reference.run(reference.encode(row.prompt), change=change)[0][-1]
+        right = reference.tokenizer.convert_tokens_to_ids(row.answer)
+        return float(logits[right] - np.delete(logits.numpy(), right).max())
+
+    margins = list(map(margin, task.split("test")))
+    ablation = Study(tiny(), task).ablate(chosen, replacement=replacement, keep=keep)
+    assert ablation.margin_after == pytest.approx(np.mean(margins), abs=1e-4)
+    assert np.mean(list(ablation.after.values())) == pytest.approx(np.mean(np.array(margins) > 0))
+    assert len({round(getattr(ablation, f"margin_{side}"), 3) for side in ("before", "after", "random")}) == 3
+    assert ablation.plot().data
+
+
+def test_the_ablate_command(rasteer, tiny, task_file, study):
+    start = ["ablate", tiny(), "--task", task_file]
+    fields = rasteer(*start, "L1H1", "l0h2", "--with", "zero")
+    assert fields["before"] == study.evaluate().before
+    assert fields["after"].keys() == fields["random"].keys() == fields["before"].keys()
+    assert fields["margin_before"] != fields["margin_after"]
+    assert "no counterfactuals" in rasteer(*start, "L1H1", "--with", "counterfactual", fails=True)
+    assert "Only heads" in rasteer(*start, "L1N1", "--keep", fails=True)
+    assert "does not exist" in rasteer(*start, "L9H1", fails=True)
+
+
+def test_the_maps_counterfactual_is_the_rows_the_brackets_or_typed(telling):
+    def mapped(prompt, typed=None):
+        return patching_map(setup_of(telling), Ask(prompt), typed).compute()
+
+    assert mapped("f(g(10,").counterfactual == "f(g+60,"
+    from_brackets = mapped("f(g(h(1), 2")
+    assert (from_brackets.counterfactual, from_brackets.expected, from_brackets.rival) == ("f(g+h(1), 2", "))", ")")
+    typed = mapped("f(g(1", "f(g(2")
+    # One token differs, so patching it as it enters the model gives the counterfactual's run.
+    assert typed.lost[0, 0, 0] == pytest.approx(typed.margin - typed.counterfactual_margin, abs=1e-4)
+    assert typed.plot().data and len(typed.table) == 3 * 3 and "The lead of" in typed.sentence
+    refusals = [("f(1", "f(12", "has 5 tokens"), ("f(1", "f(1", "prompt itself"), ("f 1", None, "no open")]
+    for prompt, other, reason in [*refusals, ("f(" + "1" * 70, None, "at most 64")]:
+        with pytest.raises(RasteerError, match=reason):
+            mapped(prompt, other)
+
+
+def test_an_mlp_is_inspected_as_all_its_neurons(pair):
+    study, reference = pair
+    seen = study.inspect("mlp1", PROMPT, expect="))", against=")")
+    right, wrong = reference.tokenizer.convert_tokens_to_ids(["))", ")"])
+
+    def margin(scale):
+        def change(module, value):
+            value *= scale if module is reference.mlp[1] else 1
+
+        logits = reference.run(reference.encode(PROMPT), change=change)[0][-1]
+        return float(logits[right] - logits[wrong])
+
+    assert seen.total_effect == pytest.approx(margin(1) - margin(0), abs=1e-3)
+    assert seen.sensitivity == pytest.approx((margin(1.01) - margin(0.99)) / 0.02, abs=0.01)
+    assert seen.through["change"].sum() == pytest.approx(margin(1.5) - margin(1), abs=1e-3)
+    assert seen.part == pytest.approx(study.explain(PROMPT, expect="))", against=")").neurons[1].sum(), abs=1e-4)
+    assert "MLP0" in seen.fed_by["name"].tolist() and "MLP2" not in seen.fed_by["name"].tolist()
+    assert all(seen.plot(name).data for name in seen.charts())
+    with pytest.raises(RasteerError, match="MLP3 does not exist"):
+        study.inspect("MLP3", PROMPT)
