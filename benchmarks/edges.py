@@ -19,9 +19,9 @@ from rasteer_core import Study
 from rasteer_core.analyses.circuit.edge_scores import CIRCUIT_TASKS, PROMPTS, graph_of, paired_rows
 from rasteer_core.analyses.circuit.graph import Graph, ladder, largest_first
 from rasteer_core.analyses.circuit.passes.edges import cut_edges, score_edges
-from rasteer_core.analyses.circuit.passes.wiring import Pair
 from rasteer_core.engine.models.catalog import DEFAULT_MODEL
 from rasteer_core.engine.pairing import pair_up
+from rasteer_core.method.pair import Pair
 from rasteer_core.method.row import shared_start
 from rasteer_core.study import setup_of
 

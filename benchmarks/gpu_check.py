@@ -26,10 +26,11 @@ from rasteer_core.analyses.common.question import Ask
 from rasteer_core.analyses.common.setup import Setup
 from rasteer_core.analyses.explain.prediction import predict
 from rasteer_core.analyses.fit.fit import fit
+from rasteer_core.analyses.trace.passes.mapping import patch_each_place
 from rasteer_core.engine.models import placement
 from rasteer_core.engine.models.catalog import DEFAULT_MODEL
 from rasteer_core.engine.models.sizes import sizes_of
-from rasteer_core.engine.pairing import pair_up, patch_each_place
+from rasteer_core.engine.pairing import pair_up
 from rasteer_core.intervention import Intervention
 from rasteer_core.method.recipe import Recipe
 from rasteer_core.study import setup_of

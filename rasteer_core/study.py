@@ -31,7 +31,6 @@ from rasteer_core.analyses.steer.export import export
 from rasteer_core.analyses.steer.generation import Generation, generate
 from rasteer_core.analyses.steer.notes import notes_with, space_advice
 from rasteer_core.analyses.steer.search import best_setting, effort_of
-from rasteer_core.components import mlp_layer
 from rasteer_core.engine.models.catalog import DEFAULT_MODEL
 from rasteer_core.engine.progress import notebook_progress
 from rasteer_core.errors import RasteerError, require_range, require_type
@@ -391,11 +390,11 @@ class Study:
         if (by is not None) if prompt is not None else (expect, against) != (None, None):
             raise RasteerError("Give a prompt, with any `expect` and `against`, or else no prompt and any factor `by`.")
         if prompt is None:
-            result = tuning(setup, setup.shape.part_named(component), by, setup.intervention_of(plan)).compute()
+            result = tuning(setup, setup.shape.find(component).name, by, setup.intervention_of(plan)).compute()
             return replace(result, survey=self._noted(result.survey))
         ask = Ask(prompt, expect, against).on(setup.task)
-        if (layer := mlp_layer(setup.shape.part_named(component))) is not None:
-            return inspect_mlp(setup, layer, ask, setup.intervention_of(plan)).compute()
+        if (found := setup.shape.find(component)).kind == "mlp":
+            return inspect_mlp(setup, found.layer, ask, setup.intervention_of(plan)).compute()
         return inspect(setup, setup.shape.find(component), ask, setup.intervention_of(plan)).compute()
 
     @notebook_progress()

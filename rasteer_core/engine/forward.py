@@ -1,95 +1,148 @@
-"""The one way to run prompts: each under its own intervention, packed into prefix trees, a chunk at a time."""
+"""The one way to run prompts: each under its own intervention, packed into prefix trees, a chunk at a time.
 
-from collections.abc import Callable, Iterable, Sequence
+A chunk can be run again: when memory runs out, or when it is preempted. So the work on a chunk only returns values.
+Whoever asked for them adds them up, outside that work.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
+from jaxtyping import Float
 from torch import Tensor
 
 from rasteer_core.components import COMPONENT_KINDS, Kind
-from rasteer_core.engine.models.edits import Intervening, Sources, Tape
-from rasteer_core.engine.models.hooks import Trace
+from rasteer_core.engine.models.edits import Intervening, Tape
+from rasteer_core.engine.models.hooks import Hook, Trace
 from rasteer_core.engine.models.model import Model, to_host
-from rasteer_core.engine.models.packing import Batch, Tokens, pack_tree, pad_rows
+from rasteer_core.engine.models.packing import Batch, Fork, Tokens, pack_tree, pad_rows
 from rasteer_core.engine.models.placement import free_memory
+from rasteer_core.engine.models.replacing import Recording, Source
 from rasteer_core.engine.progress import stage
 from rasteer_core.engine.runner import Runner
 from rasteer_core.errors import OutOfMemoryError
-from rasteer_core.intervention import Intervention
-from rasteer_core.method.judge import Logits
+from rasteer_core.intervention import UNSTEERED, Intervention
+from rasteer_core.method.judge import Decision, Logits
 from rasteer_core.text.labels import size_label
 
 T = TypeVar("T")
 Request = tuple[Tokens, Intervention]
+_RECORDED = ("head", "neuron", "stream")
+
+
+def each_tree(
+    runner: Runner,
+    sequences: Sequence[Tokens],
+    work: Callable[[Batch, list[int]], T],
+    groups: Sequence[int] | None = None,
+    leaves: bool = False,
+    forks: Sequence[Fork] | None = None,
+) -> Iterator[tuple[list[int], T]]:
+    """For each batch, the indices of its sequences and what `work` makes of it and them. `pack_tree` has the rest."""
+    group_of = groups or [0] * len(sequences)
+    fork_of = forks or [Fork(group, 0) for group in group_of]
+
+    def place(index: int) -> tuple[Any, ...]:
+        """In this order, each sequence shares with the one before it all that it shares with any."""
+        trunk, position = fork_of[index]
+        return trunk, sequences[index][:position], group_of[index], sequences[index]
+
+    def next_tree(done: int) -> tuple[list[int], T]:
+        waiting = order[done : done + runner.chunk_tokens]
+        batch = pack_tree(
+            [sequences[index] for index in waiting],
+            runner.chunk_tokens,
+            [group_of[index] for index in waiting],
+            leaves,
+            [fork_of[index] for index in waiting],
+        )
+        members = waiting[: len(batch.reads)]
+        return members, work(batch, members)
+
+    order = sorted(range(len(sequences)), key=place)
+    with stage("running the prompts", len(order)) as progress:
+        while progress.done < len(order):
+            members, value = runner.call(partial(next_tree, int(progress.done)))
+            progress.done += len(members)
+            yield members, value
 
 
 def over_trees(
     runner: Runner,
     sequences: Sequence[Tokens],
-    work: Callable[[Batch, list[int]], Iterable[T] | None],
+    work: Callable[[Batch, list[int]], Iterable[T]],
     groups: Sequence[int] | None = None,
     leaves: bool = False,
+    forks: Sequence[Fork] | None = None,
 ) -> list[T]:
-    """What `work` makes of each sequence, in their order. It is given a batch and the indices of its sequences.
-
-    Only sequences of one group share tokens. Sorted, each shares with the one before it all that it shares with any.
-    """
-    group_of = groups or [0] * len(sequences)
-    order = sorted(range(len(sequences)), key=lambda index: (group_of[index], sequences[index]))
+    """As `each_tree`, where `work` gives a value for each of its sequences: those values, in the sequences' order."""
     results: list[Any] = [None] * len(sequences)
-
-    def next_tree() -> int:
-        waiting = order[int(progress.done) : int(progress.done) + runner.chunk_tokens]
-        batch = pack_tree([sequences[i] for i in waiting], runner.chunk_tokens, [group_of[i] for i in waiting], leaves)
-        members = waiting[: len(batch.reads)]
-        values = work(batch, members)
-        for index, value in zip(members, () if values is None else values, strict=False):
+    for members, values in each_tree(runner, sequences, lambda *tree: list(work(*tree)), groups, leaves, forks):
+        for index, value in zip(members, values, strict=True):
             results[index] = value
-        return len(members)
-
-    with stage("running the prompts", len(order)) as progress:
-        while progress.done < len(order):
-            progress.done += runner.call(next_tree)
     return results
 
 
 def read_logits(
-    runner: Runner,
-    requests: Sequence[Request],
-    read: Callable[[int, Logits], T],
-    leaves: bool = False,
-    wanted_logits: Tokens = (),
+    runner: Runner, requests: Sequence[Request], read: Callable[[int, Logits], T], wanted_logits: Tokens = ()
 ) -> list[T]:
     """What `read` makes of each request's index and next-token logits."""
     numbers: dict[Intervention, int] = {}
     groups = [numbers.setdefault(intervention, len(numbers)) for _, intervention in requests]
     interventions = list(numbers)
+    trunks: dict[Intervention, int] = {}
+    forks = [Fork(trunks.setdefault(each.steering, len(trunks)), each.first_replaced) for each in interventions]
 
     def tree(batch: Batch, members: list[int]) -> Iterable[T]:
-        present = interventions[groups[members[0]] : groups[members[-1]] + 1]
+        present = [interventions[group] for group in dict.fromkeys(groups[index] for index in members)]
         return map(read, members, to_host(run_batch(runner, replace(batch, wanted_logits=wanted_logits), present)))
 
-    return over_trees(
-        runner,
-        [tokens for tokens, _ in requests],
-        tree,
-        groups,
-        leaves or any(intervention.held for intervention in interventions),
-    )
+    sequences = [tokens for tokens, _ in requests]
+    return over_trees(runner, sequences, tree, groups, forks=[forks[group] for group in groups])
 
 
-def run_batch(runner: Runner, batch: Batch, interventions: Sequence[Intervention]) -> Tensor:
-    """The logits at the batch's reads. Call it in the runner's turn."""
-    return runner.rerun(batch, Intervening(runner.model, batch, interventions, _sources(runner, interventions)))
+def run_batch(runner: Runner, batch: Batch, interventions: Sequence[Intervention]) -> Float[Tensor, "read vocabulary"]:
+    """The logits at the batch's reads. Layers that no intervention touches may be taken from an earlier run."""
+    return runner.rerun(batch, _edit(runner, batch, interventions))
+
+
+def run(
+    runner: Runner,
+    batch: Batch,
+    interventions: Sequence[Intervention] = (UNSTEERED,),
+    *,
+    record: bool = False,
+    logits: bool = True,
+    hooks: dict[str, Hook] | None = None,
+    past: Any = None,
+) -> Trace:
+    """One whole forward, with an intervention for each group or one for all. `Model.forward` has the options.
+
+    Like `run_batch` and `run_taped`, it belongs in the runner's turn: within `Runner.call` or the work on a chunk.
+    """
+    edit = _edit(runner, batch, interventions)
+    return runner.model.forward(batch, edit, record=record, logits=logits, hooks=hooks, past=past)
 
 
 def run_taped(
-    model: Model, batch: Batch, intervention: Intervention, kinds: Sequence[Kind] = COMPONENT_KINDS
+    runner: Runner,
+    batch: Batch,
+    intervention: Intervention,
+    kinds: Sequence[Kind] = COMPONENT_KINDS,
+    hooks: dict[str, Hook] | None = None,
 ) -> tuple[Trace, Tape]:
     """The one way to take a gradient: anything computed from this trace can go to the tape's `backward`."""
-    tape = Tape(Intervening(model, batch, [intervention]), kinds)
-    return model.forward(batch, tape, record=True), tape
+    tape = Tape(_edit(runner, batch, [intervention]), kinds)
+    return runner.model.forward(batch, tape, record=True, hooks=hooks), tape
+
+
+def margins_between(logits: Float[Tensor, "row vocabulary"], decisions: Sequence[Decision]) -> Float[Tensor, " row"]:
+    """The judge's margins, in a form that has a gradient."""
+    pairs = torch.as_tensor([[decision.expected, decision.rival] for decision in decisions], device=logits.device)
+    both = logits.gather(1, pairs)
+    return both[:, 0] - both[:, 1]
 
 
 def require_room_for_backward(model: Model, tokens: int) -> None:
@@ -105,18 +158,37 @@ def require_room_for_backward(model: Model, tokens: int) -> None:
         )
 
 
-def _sources(runner: Runner, interventions: Sequence[Intervention]) -> Sources:
-    """The activations that the patches take. They are kept beside the residuals, as the next patch wants them too."""
-    wanted = dict.fromkeys(intervention.patch.source for intervention in interventions if intervention.patch)
+def recordings(runner: Runner, sources: Sequence[Source]) -> dict[Source, Recording]:
+    """What other runs computed. They are kept beside the residuals, since the next replacement wants them too."""
     kept = runner.residuals.kept
-    sources = {
-        (source, kind): kept[source, kind] for source in wanted for kind in COMPONENT_KINDS if (source, kind) in kept
+    found: dict[Source, Recording] = {
+        source: {what: kept[source, what] for what in _RECORDED}
+        for source in sources
+        if all((source, what) in kept for what in _RECORDED)
     }
-    missing = [source for source in wanted if not all((source, kind) in sources for kind in COMPONENT_KINDS)]
-    if missing:
-        trace = runner.model.forward(pad_rows(missing, read_all=True), record=True, logits=False)
-        for kind, layers in zip(COMPONENT_KINDS, (trace.z, trace.m), strict=True):
-            for source, activations in zip(missing, torch.stack(layers).split(list(map(len, missing)), 1), strict=True):
-                sources[source, kind] = activations.clone()
-                runner.residuals.keep((source, kind), sources[source, kind])
-    return sources
+    if missing := [source for source in sources if source not in found]:
+        found |= zip(missing, _record(runner, missing), strict=True)
+    for source in missing:
+        for what, activations in found[source].items():
+            runner.residuals.keep((source, what), activations)
+    return found
+
+
+@torch.no_grad()
+def _record(runner: Runner, sources: Sequence[Source]) -> list[Recording]:
+    model = runner.model
+    sequences, steerings = zip(*sources, strict=True)
+    batch = pad_rows(sequences, read_all=True)
+    streams: list[Tensor] = []
+
+    def keep(stream: Tensor) -> None:
+        streams.append(stream.flatten(0, 1)[batch.reads].to(model.device))
+
+    hooks: dict[str, Hook] = {f"blocks.{layer}.hook_in": keep for layer in range(model.shape.layers)}
+    trace = run(runner, batch, steerings, record=True, logits=False, hooks=hooks)
+    by_source = (torch.stack(layers).split(list(map(len, sequences)), 1) for layers in (trace.z, trace.m, streams))
+    return [dict(zip(_RECORDED, map(torch.clone, own), strict=True)) for own in zip(*by_source, strict=True)]
+
+
+def _edit(runner: Runner, batch: Batch, interventions: Sequence[Intervention]) -> Intervening:
+    return Intervening(runner.model, batch, interventions, partial(recordings, runner))

@@ -22,7 +22,7 @@ def judge(
     runner: Runner, cases: Sequence[Case], candidates: Sequence[int] = (), keep_logits: bool = False
 ) -> list[Judgement]:
     places = [(row, fed) for row, _ in cases for fed in row.prefixes]
-    requests = [(row.prompt + fed, intervention) for row, intervention in cases for fed in row.prefixes]
+    requests = [(row.prompt + fed, intervention.after(fed)) for row, intervention in cases for fed in row.prefixes]
     allowed = np.array(candidates, dtype=int)
 
     def read(index: int, logits: Logits) -> Step:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
-from rasteer_core.engine.forward import over_trees, run_batch
+from rasteer_core.engine.forward import over_trees, run, run_batch
 from rasteer_core.engine.models.packing import Batch, Tokens, pad_rows
 from rasteer_core.engine.runner import Runner
 from rasteer_core.intervention import Intervention
@@ -26,7 +26,7 @@ def mean_loss(runner: Runner, windows: Sequence[Tokens], intervention: Intervent
 def seconds_per_prompt(runner: Runner, prompts: Sequence[Tokens], groups: Sequence[int] | None = None) -> float:
     def timed(batch: Batch, members: list[int]) -> list[float]:
         start = time.perf_counter()
-        float(runner.model.forward(batch).logits[0, 0])
+        float(run(runner, batch).logits[0, 0])
         return [(time.perf_counter() - start) / len(members)] * len(members)
 
     return sum(over_trees(runner, prompts, timed, groups)) / len(prompts)

@@ -64,7 +64,7 @@ class Runner:
     def rerun(self, batch: Batch, edit: Edit) -> Float[Tensor, "read vocabulary"]:
         """The logits of a batch that is run under many edits. Layers below the edit are run only once."""
         start, hooks = self.residuals.resume(batch, edit.first_layer)
-        return self.model.forward(batch, edit, hooks=hooks, start_layer=start).logits
+        return self.model.forward(batch, edit, start_layer=start, resuming=hooks).logits
 
     def _shrinking(self, work: Callable[[], R]) -> R:
         if self._shrunk and time.monotonic() - self._shrunk[0] > _REGROW_SECONDS:

@@ -12,12 +12,12 @@ import pandas as pd
 from jaxtyping import Float
 
 from rasteer_core.analyses.common.setup import Setup
-from rasteer_core.analyses.explain import passes as explain_passes
 from rasteer_core.analyses.scan.scan import scan
 from rasteer_core.analyses.steer.evaluation import outcomes
 from rasteer_core.components import Component
 from rasteer_core.engine.progress import stage, steps
 from rasteer_core.engine.weights import WithoutConstants
+from rasteer_core.experiments import passes
 from rasteer_core.experiments.finding import Finding
 from rasteer_core.experiments.paper import published_counts, published_steering
 from rasteer_core.experiments.series import figure_label
@@ -78,10 +78,8 @@ def accuracy_where_gated(setup: Setup) -> Float[np.ndarray, "neuron subtask"]:
     rows = [(position.sequence, row.subtask) for row in task.split("train") for position in row.positions]
     neurons, count = [each for each in components if each.kind == "neuron"], len(record.subtasks)
     with stage("Reading the neurons' gates"):
-        passes = explain_passes.explaining.neuron_gates(
-            setup.runner, [each for each, _ in rows], neurons, task.candidates
-        )
-    passing = share_by_subtask(passes, np.array([subtask for _, subtask in rows]), count)
+        gates = passes.gating.neuron_gates(setup.runner, [each for each, _ in rows], neurons, task.candidates)
+    passing = share_by_subtask(gates, np.array([subtask for _, subtask in rows]), count)
     right = share_by_subtask(record.gated[:, is_neuron], record.subtask_of, count)
     return np.divide(right, passing, out=np.zeros_like(right), where=passing > 0).T
 

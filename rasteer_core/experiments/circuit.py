@@ -46,7 +46,7 @@ def _pairs(setup: Setup, split: str, count: int) -> tuple[dict[str, list[Row]], 
         else f"it has no {split} prompt"
         for name in pairs
     }
-    for row in setup.encoded.split(split):
+    for row in setup.encoded.sample(split):
         example = setup.text_task.examples[row.example]
         if row.example in right and example.counterfactual and len(pairs[example.subtask]) < count:
             reasons[example.subtask] = "no counterfactual has both its prompt's length and an answer that differs"

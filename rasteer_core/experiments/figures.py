@@ -193,18 +193,5 @@ def answer_first(charts: list[Chart]) -> list[Chart]:
     return sorted(charts, key=lambda chart: chart.name not in _ANSWER_CHARTS)
 
 
-def pass_rates(table: pd.DataFrame) -> Chart:
-    colours = list(style.SIDES.values())[: len(table)]
-    figure = go.Figure(
-        go.Bar(x=table["run"], y=table["pass@1"], error_y=interval_bars(table, "pass@1"), marker_color=colours)
-    )
-    return finish(
-        "humaneval",
-        figure.update_yaxes(title_text="Solved at the first try", tickformat=".0%", rangemode="tozero"),
-        table,
-        260,
-    )
-
-
 def is_curve(table: pd.DataFrame) -> bool:
     return "top_k" in table and table.groupby("series")["top_k"].nunique().max() > 1

@@ -14,6 +14,7 @@ from rasteer_core.analyses.fit.search import Search
 from rasteer_core.analyses.steer.controls import WINDOW_TOKENS, text_windows
 from rasteer_core.analyses.steer.evaluation import accuracy_table, outcomes
 from rasteer_core.analyses.steer.words import changed
+from rasteer_core.engine import lazy
 from rasteer_core.engine.models.source import find_source
 from rasteer_core.engine.progress import steps
 from rasteer_core.engine.weights import Weights, shared_weights
@@ -113,7 +114,7 @@ def _steering_vector(trial: Trial, _: Path) -> Fix:
         ]
     if not sides[0]:
         raise RasteerError("It needs counterfactuals, or sub-tasks that differ in accuracy.")
-    vectors = np.subtract(*(passes.adapting.mean_streams(setup.runner, prompts) for prompts in sides))
+    vectors = np.subtract(*(lazy.means.mean_activations(setup.runner, prompts).stream[0] for prompts in sides))
     layers = sorted({setup.shape.layers * place // grid.layers - 1 for place in range(1, grid.layers + 1)} - {-1})
     fixes = [
         Fix(

@@ -9,7 +9,7 @@ from rasteer_core.analyses.common.display import Displayed
 from rasteer_core.analyses.common.setup import Result, Setup
 from rasteer_core.drawing.style import Chart
 from rasteer_core.engine.store.cache import model_prefix
-from rasteer_core.experiments.figures import pass_rates
+from rasteer_core.humaneval.figures import pass_rates
 from rasteer_core.text.labels import counted, listed
 
 RESULT = "humaneval"

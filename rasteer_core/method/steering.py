@@ -8,11 +8,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 import numpy as np
 
-from rasteer_core.components import COMPONENT_KINDS, Component, Shape
+from rasteer_core.components import Component, Kind, Shape
 from rasteer_core.intervention import Intervention
 
 if TYPE_CHECKING:
@@ -51,9 +51,9 @@ def race(shortfalls: Sequence[Iterator[float]]) -> tuple[int, float]:
 
 
 def on_random_components(shape: Shape, intervention: Intervention, seed: int) -> Intervention:
-    """The same scales on as many heads and neurons, drawn from all that the model has. Any biases are kept."""
+    """The same scales on as many heads, neurons and MLPs, drawn from all that the model has. Any biases are kept."""
     drawn = {}
-    for kind in COMPONENT_KINDS:
+    for kind in get_args(Kind):
         scales = sorted(scale for name, scale in intervention.scales.items() if Component.parse(name).kind == kind)
         width = shape.width(kind)
         order = np.random.RandomState(seed).permutation(shape.layers * width).tolist() if scales else []

@@ -1,12 +1,14 @@
 """A task as one tokenizer sees it."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from rasteer_core.engine.models.tokenizer import Tokenizer
 from rasteer_core.errors import RasteerError
 from rasteer_core.method.row import Row, Tokens, can_be_told_apart
+from rasteer_core.tasks.sampling import drawing_order, in_turn
 from rasteer_core.tasks.task import ALL, SPLITS, Example, Task
 from rasteer_core.text.labels import counted
 
@@ -16,6 +18,8 @@ class EncodedTask:
     rows: list[Row]
     answers: list[list[int]]  # the distinct right tokens of each sub-task
     notes: list[str]
+    # The rows in the order that they are drawn. See `sampling`.
+    drawn: list[Row]
 
     @cached_property
     def candidates(self) -> list[int]:
@@ -24,14 +28,22 @@ class EncodedTask:
         return list(dict.fromkeys(token for tokens in (*self.answers, *wrong) for token in tokens))
 
     def split(self, name: str, limit: int | None = None) -> list[Row]:
-        """The split's rows, or the first `limit` of each sub-task."""
+        """The split's rows in the task's order, or a sample of `limit` from each sub-task."""
+        if limit is None:
+            return [row for row in self.rows if name in (row.split, ALL)]
         seen: Counter[int] = Counter()
         chosen = []
-        for row in self.rows:
-            if name in (row.split, ALL) and (limit is None or seen[row.subtask] < limit):
+        for row in self.drawn:
+            if name in (row.split, ALL) and seen[row.subtask] < limit:
                 seen[row.subtask] += 1
                 chosen.append(row)
-        return chosen
+        return sorted(chosen, key=lambda row: row.example)
+
+    def sample(self, name: str, count: int | None = None, where: Callable[[Row], bool] = lambda _: True) -> list[Row]:
+        """`count` of the split's rows, or one of each sub-task if that is more. Any first few are a sample too."""
+        rows = [row for row in self.drawn if name in (row.split, ALL) and where(row)]
+        subtasks = len({row.subtask for row in rows})
+        return in_turn(rows, lambda row: row.subtask)[: count and max(count, subtasks)]
 
 
 def has_fixed_answers(answers: list[list[int]]) -> bool:
@@ -69,7 +81,7 @@ class Encoder:
         return self._answers[key]
 
 
-def encode_task(task: Task, tokenizer: Tokenizer, *, bos: bool) -> EncodedTask:
+def encode_task(task: Task, tokenizer: Tokenizer, *, bos: bool, seed: int = 0) -> EncodedTask:
     encoder = Encoder(tokenizer, bos)
     notes = list(task.notes)
     numbers = {name: number for number, name in enumerate(task.subtasks)}
@@ -96,7 +108,9 @@ def encode_task(task: Task, tokenizer: Tokenizer, *, bos: bool) -> EncodedTask:
     answers: list[dict[int, None]] = [{} for _ in task.subtasks]
     for row in rows:
         answers[row.subtask].update(dict.fromkeys(token for answer in row.right for token in answer))
-    return EncodedTask(rows, [list(tokens) for tokens in answers], notes)
+    by_place = {row.example: row for row in rows}
+    drawn = [by_place[place] for place in drawing_order(task, seed) if place in by_place]
+    return EncodedTask(rows, [list(tokens) for tokens in answers], notes, drawn)
 
 
 def _judgeable(task: Task, rows: list[Row], notes: list[str]) -> list[Row]:

@@ -80,6 +80,7 @@ def task_from(
         tuple(replace(row, split=splits[row.prompt]) for row in rows),
         notes=tuple(notes),
         columns=roles,
+        is_drawn=False,
         chat=bool(chat) or "messages" in roles,
         options={name: value for name, value in {"add_space": bool(add_space), "template": template}.items() if value},
     )

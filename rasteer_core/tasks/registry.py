@@ -30,7 +30,8 @@ EXAMPLES = Path(__file__).with_name("examples")
 
 
 def _shipped(name: str, seed: int) -> Task:
-    return replace(parse_task((EXAMPLES / f"{name}.csv").read_bytes(), f"{name}.csv", seed=seed), name=name)
+    task = parse_task((EXAMPLES / f"{name}.csv").read_bytes(), f"{name}.csv", seed=seed)
+    return replace(task, name=name, is_drawn=True)
 
 
 BUILT_IN: dict[str, Callable[[int], Task]] = {

@@ -87,6 +87,13 @@ class Task:
     chat: bool = False
     # Those of `add_space`, `template` and `shots` that were set for it.
     options: dict[str, Any] = field(default_factory=dict)
+    # Whether its rows are in a drawn order, as a built-in task's are. See `sampling`.
+    is_drawn: bool = True
+
+    @cached_property
+    def identity(self) -> str:
+        """Equal only for tasks that are equal in everything. The fingerprint holds just what every result uses."""
+        return _digest(repr(self))
 
     @cached_property
     def subtasks(self) -> list[str]:

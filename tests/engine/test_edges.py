@@ -11,7 +11,8 @@ from rasteer_core import RasteerError, Study
 from rasteer_core.analyses.circuit.edge_scores import graph_of
 from rasteer_core.analyses.circuit.graph import Graph
 from rasteer_core.analyses.circuit.passes import edges
-from rasteer_core.engine.pairing import pair_up, patch_each_place
+from rasteer_core.analyses.trace.passes.mapping import patch_each_place
+from rasteer_core.engine.pairing import pair_up
 from rasteer_core.errors import OutOfMemoryError
 from rasteer_core.method.row import Row
 from rasteer_core.study import setup_of

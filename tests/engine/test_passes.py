@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+from rasteer_core.components import Component
 from rasteer_core.engine.forward import read_logits
 from rasteer_core.engine.judging import judge_at_once
 from rasteer_core.engine.models.edits import Intervening
@@ -15,8 +16,9 @@ from rasteer_core.engine.models.packing import pack_tree, pad_rows
 from rasteer_core.engine.predicting import mean_loss
 from rasteer_core.engine.residuals import ResidualCache
 from rasteer_core.engine.scheduler import SCHEDULER
-from rasteer_core.intervention import UNSTEERED, Intervention, Patch
+from rasteer_core.intervention import UNSTEERED, Intervention
 from rasteer_core.method.row import Row
+from rasteer_core.replacement import EVERYWHERE, Replacement, Run, at
 from rasteer_core.study import setup_of
 from tests.forwards import next_logits
 from tests.tiny import PROMPT, SCALES
@@ -123,12 +125,15 @@ def test_scales_offsets_and_patches_share_a_batch_and_equal_hooks_by_hand(pair):
 
         return swap
 
+    def replacing(names, positions):
+        return UNSTEERED.replacing(Replacement(tuple(map(Component.parse, names)), Run(source), positions))
+
     changes = {
         Intervention(offsets={"L1H2": tuple(offset.tolist())}): lambda module, z: (
             module is head and z[:, columns].add_(offset)
         ),
-        Intervention(patch=Patch(source, ("L0H1", "L2N7"))): patched(["L0H1", "L2N7"], slice(None)),
-        Intervention(patch=Patch(source, ("L0H1", "L1N3"), 3)): patched(["L0H1", "L1N3"], 3),
+        replacing(["L0H1", "L2N7"], EVERYWHERE): patched(["L0H1", "L2N7"], slice(None)),
+        replacing(["L0H1", "L1N3"], at(3)): patched(["L0H1", "L1N3"], 3),
         UNSTEERED: None,
     }
     runs = read_logits(setup_of(study).runner, [(clean, each) for each in changes], lambda _, logits: logits)
@@ -139,5 +144,5 @@ def test_scales_offsets_and_patches_share_a_batch_and_equal_hooks_by_hand(pair):
 
 def test_an_intervention_keeps_the_key_that_its_scales_had():
     assert Intervention({"L0H0": 2.0}).settings == {"scales": {"L0H0": 2.0}}
-    assert UNSTEERED.settings == {"scales": {}} != Intervention(patch=Patch((1,), ("L0H0",))).settings
+    assert UNSTEERED.settings == {"scales": {}} != Intervention(biases={")": 1.0}).settings
     assert len({Intervention({"L0H0": 2.0, "L0H1": 3.0}), Intervention({"L0H1": 3.0, "L0H0": 2.0})}) == 1

@@ -12,17 +12,27 @@ from rasteer_core.analyses.common.display import Displayed
 from rasteer_core.analyses.common.parts import Charts
 from rasteer_core.analyses.common.query import Query
 from rasteer_core.analyses.common.setup import Result, Setup
-from rasteer_core.analyses.effects.effects import in_turn
 from rasteer_core.analyses.steer.controls import DRAWS
 from rasteer_core.components import Component
 from rasteer_core.engine import lazy
 from rasteer_core.engine.progress import steps
 from rasteer_core.errors import RasteerError, require_choice, require_range, require_type
-from rasteer_core.intervention import Intervention
-from rasteer_core.method.ablation import COUNTERFACTUAL, MEAN, REPLACEMENTS, ZERO, other_heads, removing
+from rasteer_core.intervention import UNSTEERED, Intervention
+from rasteer_core.method.ablation import (
+    COUNTERFACTUAL,
+    MEAN,
+    REPLACEMENTS,
+    ZERO,
+    other_heads,
+    stretch_membership,
+    stretches,
+)
 from rasteer_core.method.intervals import wilson
+from rasteer_core.method.pair import patch
 from rasteer_core.method.row import Row
 from rasteer_core.method.steering import on_random_components
+from rasteer_core.replacement import ZERO as ZERO_VALUE
+from rasteer_core.replacement import Replacement
 from rasteer_core.text.labels import counted, some_of
 
 _MEAN_PROMPTS = 64
@@ -81,12 +91,12 @@ class Ablation(Displayed, Result):
 
 
 def _rows(setup: Setup, replacement: str, prompts: int | None) -> list[Row]:
-    rows = setup.encoded.split("test")
-    if replacement == COUNTERFACTUAL:
-        rows = [row for row in rows if row.counterfactual]
-        if not rows:
-            raise unsuitable(setup, f"No test row of {setup.task.name} has a counterfactual of its own length.")
-    return in_turn(rows, prompts or len(rows))[:prompts]
+    if replacement != COUNTERFACTUAL:
+        return setup.encoded.sample("test", prompts)[:prompts]
+    rows = setup.encoded.sample("test", prompts, lambda row: row.counterfactual is not None)
+    if not rows:
+        raise unsuitable(setup, f"No test row of {setup.task.name} has a counterfactual of its own length.")
+    return rows[:prompts]
 
 
 def _measure(setup: Setup, chosen: list[Component], replacement: str, keep: bool, prompts: int | None) -> Ablation:
@@ -95,17 +105,24 @@ def _measure(setup: Setup, chosen: list[Component], replacement: str, keep: bool
     draws = [on_random_components(setup.shape, as_scales, seed).scales for seed in range(DRAWS["test"])]
     sets = [chosen, *([Component.parse(name) for name in names] for names in draws)]
     removed = [other_heads(setup.shape, kept) for kept in sets] if keep else sets
-    training = [row.prompt for row in in_turn(setup.encoded.split("train"), _MEAN_PROMPTS)]
-    means = lazy.mean_ablation.means_over(setup.runner, training) if replacement == MEAN else None
+    training = [row.prompt for row in setup.encoded.sample("train", _MEAN_PROMPTS)]
+    means = []
+    if replacement == MEAN:
+        membership = [stretch_membership(len(prompt)) for prompt in training]
+        measured = lazy.means.mean_activations(setup.runner, training, membership)
+        means = [measured.of(stretch) for stretch in range(len(measured.z))]
+
+    def removing(sites: tuple[Component, ...], row: Row) -> list[Replacement]:
+        if replacement == COUNTERFACTUAL:
+            return [patch(sites, row.prompt, row.counterfactual or ())]
+        if replacement == ZERO:
+            return [Replacement(sites, ZERO_VALUE)]
+        return [Replacement(sites, *each) for each in zip(means, stretches(len(row.prompt)), strict=True)]
 
     def judged(components: Sequence[Component]) -> np.ndarray:
-        if not components:
-            judgements = lazy.judging.judge_rows(setup.runner, rows)
-        elif means:
-            judgements = lazy.mean_ablation.judge_at_means(setup.runner, rows, components, means)
-        else:
-            cases = [(row, removing(components, replacement, row)) for row in rows]
-            judgements = lazy.judging.judge(setup.runner, cases)
+        sites = tuple(components)
+        cases = [(row, UNSTEERED.replacing(*removing(sites, row)) if sites else UNSTEERED) for row in rows]
+        judgements = lazy.judging.judge(setup.runner, cases)
         return np.array([(judgement.is_right, judgement.margin) for judgement in judgements]).T
 
     before, after, *random = map(judged, steps("Ablating", [[], *removed]))

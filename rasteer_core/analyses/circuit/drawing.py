@@ -13,7 +13,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from rasteer_core.analyses.circuit.graph import EMBED, LOGITS, PORTS, Graph, node_of
-from rasteer_core.components import Component, is_component_name
+from rasteer_core.components import Component, is_head_or_neuron
 from rasteer_core.drawing.style import AGAINST, FOR
 from rasteer_core.text.documents import render
 
@@ -52,7 +52,7 @@ def draw_graph(edges: pd.DataFrame, graph: Graph, phrases: Mapping[str, str], ca
     """`edges` has a `source`, `destination`, `score` and `real` for each, the largest first."""
     links = list(zip(edges["source"], map(node_of, edges["destination"]), strict=True))
     names = list(dict.fromkeys(name for link in links for name in link if name not in (EMBED, LOGITS)))
-    described = [name for name in names if is_component_name(name) and phrases.get(name)][:_DESCRIBED]
+    described = [name for name in names if is_head_or_neuron(name) and phrases.get(name)][:_DESCRIBED]
     shown = {name: phrases[name] for name in described if len(links) <= _ROOMY}
     heights = _heights(names, graph, shown)
     widths = {name: _node_width(name, shown.get(name, "")) for name in names}
@@ -91,7 +91,7 @@ def _heights(names: Sequence[str], graph: Graph, described: Collection[str]) -> 
     """Rows that hold no node are left out."""
 
     def stage(name: str) -> int:
-        if is_component_name(name):
+        if is_head_or_neuron(name):
             return 2 * Component.parse(name).layer
         return 2 * int(name.removeprefix("MLP")) + (0 if graph.parallel else 1)
 

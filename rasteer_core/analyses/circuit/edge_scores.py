@@ -10,7 +10,7 @@ from rasteer_core.analyses.circuit import passes
 from rasteer_core.analyses.circuit.graph import Graph
 from rasteer_core.analyses.common.query import Query
 from rasteer_core.analyses.common.setup import Result, Setup
-from rasteer_core.analyses.effects.effects import in_turn, with_counterfactual_rivals
+from rasteer_core.analyses.effects.effects import with_counterfactual_rivals
 from rasteer_core.engine import lazy
 from rasteer_core.engine.models.architectures import ARCHITECTURES, family_title
 from rasteer_core.errors import RasteerError, require_range
@@ -91,8 +91,7 @@ def paired_rows(setup: Setup, splits: Sequence[str], count: int) -> list[Row]:
     """Rows that have a counterfactual, with the sub-tasks in turn. A later split only makes up the number."""
     rows = []
     for split in splits:
-        usable = [row for row in setup.encoded.split(split) if row.counterfactual not in (None, row.prompt)]
-        rows += in_turn(usable, count)
+        rows += setup.encoded.sample(split, count, lambda row: row.counterfactual not in (None, row.prompt))
     if not rows:
         raise unsuitable(
             setup,

@@ -9,7 +9,7 @@ from rasteer_core.analyses.circuit import figures
 from rasteer_core.analyses.circuit.drawing import draw_graph
 from rasteer_core.analyses.circuit.graph import FAITHFUL_HIGH, FAITHFUL_LOW, LOGITS, is_faithful, node_of
 from rasteer_core.analyses.common.parts import Charts
-from rasteer_core.components import is_component_name
+from rasteer_core.components import is_head_or_neuron
 from rasteer_core.text.labels import counted, listed
 from rasteer_core.text.methods import caption
 
@@ -54,7 +54,7 @@ def highlights(circuit: "Circuit") -> str:
     """What a newcomer should find first among the readable edges."""
     table = circuit.table
     writers = table[(table["destination"] == LOGITS) & (table["score"] > 0)].set_index("source")["score"]
-    heads = [f"{name} ({score:+.2f})" for name, score in writers.items() if is_component_name(str(name))][:_NAMED]
+    heads = [f"{name} ({score:+.2f})" for name, score in writers.items() if is_head_or_neuron(str(name))][:_NAMED]
     against = table[table["score"] < 0].head(_NAMED)
     edges = [f"{edge.source} → {edge.destination} ({edge.score:+.2f})" for edge in against.itertuples()]
     sentences = []

@@ -29,8 +29,13 @@ _VERSIONS = {
     **dict.fromkeys(("prediction", "explanation", "inspection"), 3),
     **dict.fromkeys(("outcomes", "generation", "sensitivity", "layer-lens", "interventions", "line", "board-row"), 2),
     "component-effects": 2,
+    "ablation": 2,
 }
 _CORRECTED_FINDINGS = ("verdicts", "guard", "controls", "as-published", "patching", "sensitivity", "direct")
+_SAMPLED = (
+    *("ablation", "activity", "baseline", "best-plan", "carrying", "circuit", "component-effects", "constants"),
+    *("contrast", "cut-edge", "edge-scores", "effects", "experiment", "fit", "survey"),
+)
 # In bfloat16, the second release stored these under the keys of the first.
 _KEPT_IN_BFLOAT16 = ("scan", "activity", "fit")
 
@@ -40,6 +45,8 @@ def settings_by_release(setup: "Setup", result: str, settings: Settings) -> list
     versions = range(_version(result, settings, setup.task), 0, -1)
     forms = [settings | ({"version": version} if version > 1 else {}) for version in versions]
     forms += _with_released_recipes(settings)
+    if not setup.task.is_drawn and (result in _SAMPLED or settings.get("limit")):  # they took a file's first rows
+        forms.insert(0, forms[0] | {"sample": "drawn"})
     if setup.weights.dtype != "bfloat16":
         return forms
     # The releases computed in it unchecked.

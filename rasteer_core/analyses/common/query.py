@@ -8,6 +8,9 @@ from dataclasses import dataclass, field
 from functools import partial, wraps
 from typing import Any, Generic, ParamSpec, TypeVar
 
+import pandas as pd
+
+from rasteer_core.analyses.common.display import Displayed
 from rasteer_core.engine.progress import current_progress
 from rasteer_core.engine.store.cache import Store
 from rasteer_core.errors import RasteerError
@@ -56,10 +59,23 @@ def derived(derivation: Callable[P, Derivation[T]]) -> Callable[P, Query[T]]:
                 except StopIteration as finished:
                     return finished.value
 
-        key = f"{derivation.__name__}{arguments!r}{options!r}"
+        key = f"{derivation.__module__}.{derivation.__name__}{_identity([arguments, options])}"
         return Query(key, partial(follow, lambda query: query.stored()), partial(follow, lambda query: query.compute()))
 
     return query
+
+
+def _identity(value: Any) -> str:
+    """An argument in full. The `repr` of a result or a table is only a summary."""
+    if isinstance(value, dict):
+        return _identity(list(value.items()))
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_identity, value))}]"
+    if isinstance(value, pd.DataFrame):
+        return value.to_json(orient="split", double_precision=15)
+    if isinstance(value, Displayed):
+        return repr(getattr(value, "provenance", None) or value)
+    return repr(value)
 
 
 @derived

@@ -28,11 +28,19 @@ from rasteer_core.tasks.task import Task
 from rasteer_core.version import VERSION
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Result:
-    """Every result knows where it came from. That record is also its cache key."""
+    """Every result knows where it came from. That record is its cache key, and its identity."""
 
-    provenance: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    provenance: dict[str, Any] = field(default_factory=dict, repr=False, hash=False)
+
+    def __eq__(self, other: object) -> bool:
+        if self is other:
+            return True
+        return isinstance(other, type(self)) and bool(self.provenance) and self.provenance == other.provenance
+
+    def __hash__(self) -> int:
+        return hash((self.provenance.get("result"), self.provenance.get("task_fingerprint")))
 
 
 R = TypeVar("R", bound=Result)
@@ -51,7 +59,8 @@ class Setup:
     _encoding: threading.Lock = field(default_factory=threading.Lock, init=False, repr=False)
 
     def __repr__(self) -> str:
-        return self.key("setup", {})
+        """It goes into the keys of jobs and of whatever is kept in memory, so it leaves nothing out."""
+        return self.key("setup", {"task": self.task.identity})
 
     @property
     def name(self) -> str:
@@ -84,7 +93,7 @@ class Setup:
     def encoded(self) -> EncodedTask:
         tokenizer = self.tokenizer
         with self._encoding:
-            self._encoded = self._encoded or encode_task(self.text_task, tokenizer, bos=self.bos)
+            self._encoded = self._encoded or encode_task(self.text_task, tokenizer, bos=self.bos, seed=self.seed)
             return self._encoded
 
     @property
@@ -110,7 +119,7 @@ class Setup:
         return about + device_warnings if weights.device == "auto" else about
 
     def on_task(self, task: Task) -> "Setup":
-        return self if task.fingerprint == self.task.fingerprint else replace(self, task=task)
+        return self if task.identity == self.task.identity else replace(self, task=task)
 
     def intervention_of(self, plan: Plan | None) -> Intervention:
         """What the plan changes, once it is known to fit this model."""
@@ -226,5 +235,5 @@ def open_setup(
         source = known_source(model, store, base)
         return setup_for(source) if source and known_dtype(source, device, dtype, store) else None
 
-    key = digest(["open", str(model), task.name, task.fingerprint, device, dtype, bos, seed, str(base)])
+    key = digest(["open", str(model), task.identity, device, dtype, bos, seed, str(base)])
     return Query(key, stored, lambda: setup_for(find_source(model, store, base)))

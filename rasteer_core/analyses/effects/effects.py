@@ -3,7 +3,6 @@
 from collections import defaultdict
 from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property, lru_cache, partial
-from itertools import chain, islice, zip_longest
 from typing import Self
 
 import numpy as np
@@ -172,14 +171,6 @@ class Effects(Displayed, Result):
         return table.reset_index(drop=True)
 
 
-def in_turn(rows: list[Row], count: int) -> list[Row]:
-    """The sub-tasks take turns, so that a sample holds some of each."""
-    groups: dict[int, list[Row]] = {}
-    for row in sorted(rows, key=lambda row: row.subtask):
-        groups.setdefault(row.subtask, []).append(row)
-    return list(islice(filter(None, chain.from_iterable(zip_longest(*groups.values()))), max(count, len(groups))))
-
-
 def with_counterfactual_rivals(setup: Setup, rows: list[Row]) -> list[Row]:
     """Where every counterfactual has another of the task's answers, that is the rival: it is what patching moves to."""
     examples = setup.task.examples
@@ -216,7 +207,7 @@ def _measure(setup: Setup, prompts: int) -> Effects:
     setup.task.require_split("train")
     shape = setup.shape
     subtasks = setup.task.subtasks
-    rows = with_counterfactual_rivals(setup, in_turn(setup.encoded.split("train"), prompts))
+    rows = with_counterfactual_rivals(setup, setup.encoded.sample("train", prompts))
     moments: dict[str, Moments] = defaultdict(lambda: Moments(len(subtasks), len(_components(shape))))
 
     def collect(row: Row, by_effect: dict[str, np.ndarray]) -> None:

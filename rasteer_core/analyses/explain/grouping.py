@@ -10,7 +10,7 @@ import pandas as pd
 from rasteer_core.analyses.explain.explanation import TOKEN_BIASES, Explanation
 from rasteer_core.analyses.scan.ranking import Ranking, Scoring
 from rasteer_core.analyses.scan.scan import Scan
-from rasteer_core.components import Component, Kind, is_component_name
+from rasteer_core.components import Component, Kind, is_head_or_neuron
 from rasteer_core.tasks.task import Task
 
 HERE, ELSEWHERE, OTHER = "Heads reliable here", "Heads reliable only elsewhere", "Other heads"
@@ -74,7 +74,7 @@ class Grouping:
             places = np.argwhere(inside)[np.argsort(-np.abs(values[inside]), kind="stable")[:most]]
             chosen = [Component(int(layer), kind, int(number)) for layer, number in places]
             if names is not None:
-                chosen = [Component.parse(name) for name in names if is_component_name(name)]
+                chosen = [Component.parse(name) for name in names if is_head_or_neuron(name)]
             rows = [(one.name, explanation.part(one), self.ranking.tag(one) if self.ranking else "") for one in chosen]
             if left := int(inside.sum()) - len(rows):
                 rows.append((f"{left:,} more", self.groups[group] - sum(row[1] for row in rows), ""))

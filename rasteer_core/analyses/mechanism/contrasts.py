@@ -9,7 +9,6 @@ from itertools import combinations, pairwise
 import numpy as np
 
 from rasteer_core.analyses.common.setup import Setup
-from rasteer_core.analyses.effects.effects import in_turn
 from rasteer_core.engine import lazy
 from rasteer_core.errors import RasteerError
 from rasteer_core.method.row import Probe, Row, Tokens, can_be_told_apart, next_tokens, shared_start
@@ -78,7 +77,8 @@ def contrasts_of(setup: Setup, answers: Answers | None) -> Contrasts:
     if answers is None and is_by_counterfactual(task):
         return _by_counterfactual(setup)
     rows: dict[tuple[str, str], list[Row]] = defaultdict(list)
-    for row in setup.encoded.rows:
+    drawn = setup.encoded.rows if task.is_drawn else [row for split in PROMPTS for row in setup.encoded.sample(split)]
+    for row in drawn:
         for text in task.examples[row.example].right:
             rows[row.split, text].append(row)
     encoder = Encoder(setup.tokenizer, setup.bos)
@@ -153,7 +153,7 @@ def _by_counterfactual(setup: Setup) -> Contrasts:
     groups: dict[str, list[list[Probe]]] = {}
     for split, count in PROMPTS.items():
         groups[split] = [[], []]
-        for row in in_turn([row for row in setup.encoded.split(split) if examples[row.example].counterfactual], count):
+        for row in setup.encoded.sample(split, count, lambda row: examples[row.example].counterfactual is not None):
             text, other_answer = examples[row.example].counterfactual or ("", "")
             if row.wrong or other_answer:
                 answers = [row.right[0], row.wrong[0] if row.wrong else setup.tokenizer.answer(text, other_answer)[0]]

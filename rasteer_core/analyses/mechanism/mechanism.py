@@ -24,6 +24,7 @@ from rasteer_core.components import Component
 from rasteer_core.engine.progress import stage, steps
 from rasteer_core.errors import OutOfMemoryError
 from rasteer_core.intervention import UNSTEERED, Intervention
+from rasteer_core.replacement import Constant
 
 REST = "embedding and biases"
 # Prompts of each answer for what heads carry, and how many of each pair's largest estimates are confirmed.
@@ -145,9 +146,7 @@ def carrying(setup: Setup, intervention: Intervention, answers: Answers | None, 
         groups = [group[:_CARRYING_PROMPTS] for group in contrasts_of(setup, answers).groups["train"]]
 
         def separation(held: Sequence[str]) -> np.ndarray:
-            margins = passes.contrasting.margins(
-                runner, groups, passes.contrasting.holding(intervention, held, mean_z), leaves=True
-            )
+            margins = passes.contrasting.margins(runner, groups, intervention, held, Constant({"head": mean_z}))
             return separation_and_prior(np.reshape([values.mean() for values in margins], (-1, 2)).T)[0]
 
         with stage("Holding heads at their means", 2) as progress:

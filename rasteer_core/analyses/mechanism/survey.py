@@ -23,7 +23,7 @@ from rasteer_core.analyses.mechanism.contrasts import (
 )
 from rasteer_core.analyses.mechanism.separation import Pair, judge_pair, separation_and_prior
 from rasteer_core.analyses.mechanism.tuning import Curve, slopes
-from rasteer_core.components import Component, mlp_layer
+from rasteer_core.components import Component
 from rasteer_core.engine.progress import stage
 from rasteer_core.errors import RasteerError, require_choice
 from rasteer_core.intervention import UNSTEERED, Intervention
@@ -88,9 +88,9 @@ class Survey(Result):
 
     def tuning(self, name: str, factor: str) -> Curve:
         """Of a head, a neuron, or an MLP such as MLP8."""
-        if mlp_layer(name) is not None:
-            return self.curve_of(self.by_level["mlps"][:, :, mlp_layer(name)], factor)
         layer, kind, number = Component.parse(name)
+        if kind == "mlp":
+            return self.curve_of(self.by_level["mlps"][:, :, layer], factor)
         if kind == "head":
             return self.curve_of(self.by_level["heads"][:, :, layer, number], factor)
         mean, variance = self.by_level["neurons"][:, :, layer, number, None]

@@ -8,7 +8,7 @@ import pandas as pd
 from rasteer_core.analyses.common.parts import Charts
 from rasteer_core.analyses.mechanism import figures
 from rasteer_core.analyses.mechanism.tuning import FLAT, ONE_APART, RISING, UNEXPLAINED, Curve, shape_of
-from rasteer_core.components import is_component_name, mlp_layer
+from rasteer_core.components import Component, is_component_name
 from rasteer_core.text.labels import listed, token_label
 
 if TYPE_CHECKING:
@@ -24,14 +24,14 @@ def phrase(survey: "Survey", name: str) -> str:
     """It is empty for a name that is no head, MLP or neuron."""
     known = _phrases.setdefault(survey, {})
     if name not in known:
-        known[name] = _phrase(survey, name) if is_component_name(name) or mlp_layer(name) is not None else ""
+        known[name] = _phrase(survey, name) if is_component_name(name) else ""
     return known[name]
 
 
 def _phrase(survey: "Survey", name: str) -> str:
     curves = {factor: survey.tuning(name, factor) for factor in survey.levels}
     factor = max(curves, key=lambda factor: round(curves[factor].explained, 4))
-    kind = "mlps" if mlp_layer(name) is not None else "heads" if "H" in name else "neurons"
+    kind = f"{Component.parse(name).kind}s"
     shape, place = shape_of(curves[factor], factor in survey.ordered, survey.liveliest[kind])
     levels = [f"{factor} {level}" if factor in survey.ordered else level for level in survey.levels[factor]]
     if shape == FLAT:

@@ -8,15 +8,15 @@ from jaxtyping import Float
 
 from rasteer_core.analyses.common.query import Derivation, Query, derived
 from rasteer_core.analyses.common.setup import Result, Setup
-from rasteer_core.analyses.explain import passes as explain_passes
 from rasteer_core.components import Component
+from rasteer_core.engine import lazy
 
 ACTIVITY_PROMPTS = 50
 
 
 @dataclass(frozen=True, eq=False)
 class Activity(Result):
-    """Means at the last position, over the first training prompts of each sub-task."""
+    """Means at the last position, over a sample of the training prompts of each sub-task."""
 
     z: Float[np.ndarray, "layer head d_head"]
     m: Float[np.ndarray, "subtask layer neuron"]
@@ -26,12 +26,9 @@ class Activity(Result):
 def activity(setup: Setup) -> Query[Activity]:
     def run() -> Activity:
         rows = setup.encoded.split("train", ACTIVITY_PROMPTS)
-        membership = np.eye(len(setup.task.subtasks), dtype=np.float32)[[row.subtask for row in rows]]
-        prompts = [row.prompt for row in rows]
-        z, m, squares = explain_passes.explaining.mean_activations(
-            setup.runner, prompts, membership / membership.sum(0)
-        )
-        return Activity(z.mean(0), m, np.sqrt(np.maximum(squares - m**2, 0)))
+        membership = np.eye(len(setup.task.subtasks))[[[row.subtask] for row in rows]]
+        means = lazy.means.mean_activations(setup.runner, [row.prompt for row in rows], list(membership))
+        return Activity(means.z.mean(0), means.m, np.sqrt(np.maximum(means.m_squared - means.m**2, 0)))
 
     return setup.query("activity", {"prompts": ACTIVITY_PROMPTS}, Activity, run)
 

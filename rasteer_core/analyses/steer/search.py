@@ -74,8 +74,8 @@ def _best_plan(setup: Setup, plans: list[Intervention], limit: int | None) -> De
     def run() -> Winner:
         rows = setup.encoded.split("dev", limit)
         sizes = Counter(row.subtask for row in rows)
-        trees: list[list[int]] = []
-        lazy.forward.over_trees(setup.runner, [row.prompt for row in rows], lambda _, members: trees.append(members))
+        packed = lazy.forward.each_tree(setup.runner, [row.prompt for row in rows], lambda *_: None)
+        trees = [members for members, _ in packed]
 
         def shortfalls(plan: Intervention) -> Iterator[float]:
             for members in trees:

@@ -12,6 +12,7 @@ from rasteer_core.analyses.common.parts import Charts
 from rasteer_core.analyses.common.query import Query
 from rasteer_core.analyses.common.question import Ask, encode_ask
 from rasteer_core.analyses.common.setup import Result, Setup
+from rasteer_core.analyses.trace import passes
 from rasteer_core.analyses.trace.figures import patching_maps
 from rasteer_core.engine import lazy
 from rasteer_core.errors import RasteerError
@@ -128,7 +129,7 @@ def _measure(setup: Setup, ask: Ask, typed: str | None) -> PatchingMap:
         )
     expected, rival = setup.tokenizer.texts([pair.deciding.expected, pair.deciding.rival])
     return PatchingMap(
-        lost=lazy.pairing.patch_each_place(setup.runner, pair),
+        lost=passes.mapping.patch_each_place(setup.runner, pair),
         tokens=setup.tokenizer.texts(list(pair.clean))[pair.shared :],
         start=pair.shared,
         counterfactual=usable[chosen].text,

@@ -13,7 +13,7 @@ from rasteer_core.analyses.explain.explanation import Explanation
 from rasteer_core.analyses.explain.grouping import group_parts, waterfalls
 from rasteer_core.analyses.explain.layer_lens import layer_lens
 from rasteer_core.analyses.explain.words import pushes_sentence
-from rasteer_core.components import is_component_name
+from rasteer_core.components import is_head_or_neuron
 from rasteer_core.dashboard.panels.verdict import what_was_tried
 from rasteer_core.dashboard.panels.widgets import chart, csv_button, heading, note, prose, token_strip
 from rasteer_core.dashboard.state.view import GROUPS, LENS_CELLS
@@ -28,7 +28,7 @@ def who_wrote_it(visit: Visit, sides: dict[str, Explanation]) -> None:
     opened = visit.view.group if visit.view.group in groups else None
 
     def clicked(name: str) -> None:
-        if is_component_name(name):
+        if is_head_or_neuron(name):
             visit.url.change(component=name)
         else:
             visit.url.change(group=next((key for key, group in GROUPS.items() if group == name), None))

@@ -20,7 +20,7 @@ from rasteer_core.analyses.mechanism.mechanism import Tuning
 from rasteer_core.analyses.mechanism.survey import survey
 from rasteer_core.analyses.scan.activity import neuron_profile
 from rasteer_core.analyses.scan.ranking import Ranking
-from rasteer_core.components import Component, mlp_layer
+from rasteer_core.components import Component
 from rasteer_core.dashboard.panels.by_hand import MOST_BY_HAND
 from rasteer_core.dashboard.panels.factor_choice import factor_choice
 from rasteer_core.dashboard.panels.widgets import (
@@ -42,11 +42,11 @@ from rasteer_core.text.labels import some_of
 
 def component_dialog(visit: Visit) -> None:
     name = str(visit.view.component)
-    if (layer := mlp_layer(name)) is not None:
+    component = Component.parse(name)
+    if component.kind == "mlp":
         title = name
-        body = partial(_mlp_body, visit, layer)
+        body = partial(_mlp_body, visit, component.layer)
     else:
-        component = Component.parse(name)
         title = f"{component.kind.title()} {name}"
         body = partial(_body, visit, component)
 

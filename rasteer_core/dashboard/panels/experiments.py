@@ -13,12 +13,13 @@ from rasteer_core.dashboard.panels.widgets import chart, csv_button, heading, le
 from rasteer_core.dashboard.state.visit import Visit
 from rasteer_core.experiments import answers
 from rasteer_core.experiments.estimates import estimate_seconds
-from rasteer_core.experiments.figures import answer_first, finding_charts, pass_rates
+from rasteer_core.experiments.figures import answer_first, finding_charts
 from rasteer_core.experiments.finding import Finding
 from rasteer_core.experiments.paper import HUMANEVAL as PAPERS_PASS_RATES
 from rasteer_core.experiments.registry import EXPERIMENTS, HUMANEVAL, QUESTIONS, obstacle, run_experiment
 from rasteer_core.experiments.series import plain_table, table_title
 from rasteer_core.experiments.trial import Trial
+from rasteer_core.humaneval.figures import pass_rates
 from rasteer_core.humaneval.results import stored_results
 from rasteer_core.text.labels import counted, duration_label
 

@@ -114,7 +114,7 @@ class OpenModel:
         unknown: list[str] = []
         for name in filter(None, [*url.view.hand, url.view.component]):
             try:
-                self.setup.shape.part_named(name)
+                self.setup.shape.find(name)
             except RasteerError as error:
                 url.notices += [] if unknown else [f"{error} It was left out."]
                 unknown.append(name)

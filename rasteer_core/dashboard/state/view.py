@@ -10,7 +10,7 @@ from typing import Any
 from rasteer_core.analyses.explain.board import MAX_TOP_K
 from rasteer_core.analyses.explain.grouping import ELSEWHERE, HEADS, HERE, MLPS, OTHER, REST
 from rasteer_core.analyses.scan.ranking import Scoring
-from rasteer_core.components import KINDS, Component, part_name
+from rasteer_core.components import KINDS, Component
 from rasteer_core.engine.models.catalog import DEFAULT_MODEL
 from rasteer_core.engine.weights import DTYPES
 from rasteer_core.errors import RasteerError
@@ -121,7 +121,7 @@ class View:
     tau: float = _setting(0.5, _number(float, LOWEST_TAU, HIGHEST_TAU))
     gate: bool = _setting(True, _flag)
     group: str | None = _setting(None, _one_of(*GROUPS))
-    component: str | None = _setting(None, part_name)
+    component: str | None = _setting(None, lambda text: Component.parse(text).name)
     # The closer looks that are open on Explain.
     more: tuple[str, ...] = _setting((), lambda text: tuple(map(_one_of(*CLOSER_LOOKS), text.split("_"))))
     # Whose sources colour the prompt. None is all the heads.

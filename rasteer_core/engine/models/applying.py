@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rasteer_core.components import Kind
 from rasteer_core.engine.models.bridging import architecture_of
 from rasteer_core.engine.models.loading import load_tokenizer
 from rasteer_core.engine.models.sizes import check_sizes, outline_of, sizes_of
@@ -46,20 +45,17 @@ def steering(
             "Load that model, or make a plan for this one."
         )
     family, shape = architecture_of("This model", model.config), sizes_of(config).shape
-    factors: dict[tuple[int, Kind], Tensor] = {}
-    for name, scale in scales.items():
-        layer, kind, number = shape.find(name)
-        factors.setdefault((layer, kind), torch.ones(shape.width(kind), device="cpu"))[number] = scale
+    factors = shape.factors(scales)
     modules = dict(model.named_modules())
     with ExitStack() as hooks:
-        for (layer, kind), own_factors in factors.items():
+        for (kind, layer), own_factors in factors.items():
             if (path := family.find_projection(modules, layer, kind)) is None:
                 raise RasteerError(
                     f"This model has no {family.projection(kind)} in layer {layer}, so its {kind}s cannot be scaled. "
                     "Load it with AutoModelForCausalLM, and without remote code."
                 )
             # Each factor is sent to the layer's device once, and not at every step of a generation.
-            on_device = cache(own_factors.to)
+            on_device = cache(torch.tensor(own_factors, dtype=torch.float32, device="cpu").to)
             hooks.enter_context(modules[path].register_forward_pre_hook(partial(_scale_input, on_device)))
         if biases:
             # Not on the unembedding, since a cap follows that. peft skips the hooks of the model that it wraps.

@@ -2,15 +2,15 @@
 
 import json
 import tempfile
-from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors.torch import save_file
 
-from rasteer_core.components import Component, Kind
+from rasteer_core.components import Component
 from rasteer_core.engine.models import hub, storage
 from rasteer_core.engine.models.architectures import stored_dtype
 from rasteer_core.engine.models.bridging import architecture_of
@@ -25,22 +25,21 @@ def bake_files(source: Source, folder: Path, scales: Mapping[str, float], out: P
     """Copy the stored tensors a file at a time, with their names and dtypes, and change only the scaled rows."""
     config = load_config(source, folder)
     family, skeleton, shape = architecture_of(source.name, config), skeleton_of(config), source.sizes.shape
-    waiting: dict[tuple[int, Kind], dict[int, float]] = defaultdict(dict)
-    for name, scale in scales.items():
-        layer, kind, number = Component.parse(name)
-        waiting[layer, kind][number] = scale
+    waiting = shape.factors(scales)
     files, total = hub.weight_files(folder), 0
     index: dict[str, str] = {}
     for place, file in enumerate(files, 1):
         tensors = read_tensors(file)
         if file.suffix != ".safetensors":  # where tied tensors cannot share their memory
             tensors = {name: value.contiguous().clone() for name, value in tensors.items()}
-        for layer, kind in list(waiting):
+        for kind, layer in list(waiting):
             if key := family.find_projection(tensors, layer, kind, ".weight"):
                 tensors[key] = tensors[key].clone()
                 projection = skeleton.get_submodule(f"{family.blocks}.{layer}.{family.projection(kind)}")
                 rows = input_rows(projection, tensors[key]).unflatten(0, (shape.width(kind), -1))
-                for number, scale in waiting.pop((layer, kind)).items():
+                factors = waiting.pop((kind, layer))
+                for number in np.flatnonzero(factors != 1).tolist():
+                    scale = float(factors[number])
                     rows[number] = rows[number].double() * scale
                     if not rows[number].isfinite().all():
                         raise RasteerError(
@@ -51,7 +50,7 @@ def bake_files(source: Source, folder: Path, scales: Mapping[str, float], out: P
         save_file(tensors, out / written, {"format": "pt"})
         index |= dict.fromkeys(tensors, written)
         total += sum(value.nbytes for value in tensors.values())
-    for layer, kind in waiting:
+    for kind, layer in waiting:
         raise RasteerError(
             f"The files of {source.name} do not name {family.projection(kind)} of layer {layer} as the model does. "
             "Write it again with save_pretrained(), and export that."

@@ -12,6 +12,8 @@ from rasteer_core.components import Kind
 from rasteer_core.engine.models.packing import Batch
 
 Hook = Callable[[Tensor], Tensor | None]
+# By TransformerLens's names. Those of one name run in order.
+Hooks = list[tuple[str, Hook]]
 
 
 class Edit:
@@ -26,9 +28,9 @@ class Edit:
         """It is given z as [row, token, head, d_head], or m as [row, token, neuron]."""
         return activation
 
-    def on_stream(self) -> dict[int, Hook]:
-        """By layer, a change to the residual stream after it."""
-        return {}
+    def hooks(self) -> Hooks:
+        """What it does elsewhere, such as to the residual stream. They run before `apply` and the trace."""
+        return []
 
     def on_logits(self, logits: Float[Tensor, "read vocabulary"]) -> Tensor:
         return logits
@@ -76,7 +78,6 @@ class ForwardHooks:
         for layer in range(self.last + 1):
             hooks[f"blocks.{layer}.attn.hook_z"] = partial(self._on_heads, layer)
             hooks[f"blocks.{layer}.mlp.hook_post"] = partial(self._on_neurons, layer)
-        hooks |= {f"blocks.{layer}.hook_out": hook for layer, hook in self.edit.on_stream().items()}
         if self.narrows:
             hooks[f"blocks.{self.last}.mlp.hook_in"] = self.narrow
             hooks[f"blocks.{self.last}.mlp.hook_out"] = self._widen

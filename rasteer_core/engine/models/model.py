@@ -84,6 +84,7 @@ class Model:
         past: Any = None,
         hooks: dict[str, Hook] | None = None,
         start_layer: int = 0,
+        resuming: dict[str, Hook] | None = None,
     ) -> Trace:
         """Run a batch. Hooks belong to the model and not to a thread, so two forwards must never overlap.
 
@@ -93,8 +94,9 @@ class Model:
             record: Whether to keep the activations at the slots that are read.
             logits: If false, the forward ends after the last MLP.
             past: A key-value cache, for decoding.
-            hooks: Further hooks, by TransformerLens's names.
-            start_layer: Earlier blocks are skipped, so a hook has to supply this one's input.
+            hooks: Further hooks, by TransformerLens's names. They see activations after the edit.
+            start_layer: Earlier blocks are skipped, so `resuming` has to supply this one's input.
+            resuming: Hooks that run before the edit.
         """
         own = ForwardHooks(
             self.shape.layers, self.device, batch, edit, self.between_layers, record=record, logits=logits
@@ -109,9 +111,10 @@ class Model:
             blocked = self.tensor(~(batch.visible if window is None else batch.within(window)))[:, None]
             return (blocked.to(self.dtype) * torch.finfo(self.dtype).min).expand(len(batch.tokens), -1, -1, -1)
 
+        every_hook = [*(resuming or {}).items(), *own.edit.hooks(), *own_hooks.items(), *(hooks or {}).items()]
         self.forwards += 1
         with ExitStack() as undo, suppress(FinishedError):
-            for name, function in (own_hooks | (hooks or {})).items():
+            for name, function in every_hook:
                 undo.callback(self._hook_points[name].remove_hooks)
                 self._hook_points[name].add_hook(lambda activation, hook, function=function: function(activation))
             # The bridge's own start_at_layer still runs the earlier blocks, and throws their work away.

@@ -55,8 +55,9 @@ class Modules:
     def bake(self, scales: Mapping[str, float]) -> None:
         """Steer for good: scaling z or m equals scaling the rows of the projection that they enter."""
         for name, scale in scales.items():
-            layer, kind, number = Component.parse(name)
-            self.output_weights(layer, kind).detach()[number] *= scale
+            component = Component.parse(name)
+            kind, layer = component.bank
+            self.output_weights(layer, kind).detach()[component.units] *= scale
 
 
 def input_rows(projection: Any, weight: Tensor) -> Float[Tensor, "input d_model"]:

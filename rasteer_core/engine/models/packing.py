@@ -7,6 +7,7 @@ its own prompt and attends to its ancestors alone, so the results are those of s
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Int
@@ -21,7 +22,7 @@ class Batch:
     visible: Bool[np.ndarray, "#row token key"]
     # The tokens whose outputs are wanted, counted through all rows.
     reads: Int[np.ndarray, " read"]
-    # Counted from 0. Groups share no tokens, so each can have its own intervention and its own gradient.
+    # Counted from 0. Past their forks groups share no tokens, so each can have its own intervention and gradient.
     groups: Int[np.ndarray, "row token"]
     # Where only a few logits are read, their tokens. The others are then not computed, and are NaN.
     wanted_logits: Tokens = ()
@@ -41,29 +42,50 @@ class Batch:
         return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).digest()
 
 
+class Fork(NamedTuple):
+    """Groups of one trunk compute the same before their forks' positions, so they may share those tokens."""
+
+    trunk: int
+    position: int
+
+
 def pack_tree(
-    sequences: Sequence[Tokens], budget: int, groups: Sequence[int] | None = None, leaves: bool = False
+    sequences: Sequence[Tokens],
+    budget: int,
+    groups: Sequence[int] | None = None,
+    leaves: bool = False,
+    forks: Sequence[Fork] | None = None,
 ) -> Batch:
     """Pack sequences from the front while they fit in `budget` tokens; the first always does.
 
-    With `leaves`, no sequence's last token is shared, so what is done there bears on no other.
+    Sequences share tokens within a group, and before their forks. With `leaves`, no sequence's last token is shared,
+    so what is done there bears on no other. The batch numbers the groups as they come.
     """
     groups = groups or [0] * len(sequences)
+    numbers: dict[int, int] = {}
     tokens: list[int] = []
     positions: list[int] = []
     owners: list[int] = []
     paths: list[list[int]] = []
-    for index, (sequence, group) in enumerate(zip(sequences, groups, strict=True)):
-        shared = len(shared_start(sequences[index - 1], sequence)) if index and group == groups[index - 1] else 0
-        if leaves and shared:
-            shared = min(shared, len(sequences[index - 1]) - 1, len(sequence) - 1)
+
+    def shared_with_last(index: int) -> int:
+        before, sequence = sequences[index - 1 : index + 1]
+        limits = [len(before) - 1, len(sequence) - 1] if leaves else []
+        if groups[index] != groups[index - 1]:
+            if not forks or forks[index].trunk != forks[index - 1].trunk:
+                return 0
+            limits += [forks[index].position, forks[index - 1].position]
+        return min([len(shared_start(before, sequence)), *limits])
+
+    for index, sequence in enumerate(sequences):
+        shared = shared_with_last(index) if index else 0
         end = len(tokens) + len(sequence) - shared
         if paths and (end > budget or len(paths) >= budget):
             break
         paths.append((paths[-1][:shared] if paths else []) + list(range(len(tokens), end)))
         tokens += sequence[shared:]
         positions += range(shared, len(sequence))
-        owners += [group - groups[0]] * (len(sequence) - shared)
+        owners += [numbers.setdefault(groups[index], len(numbers))] * (len(sequence) - shared)
     visible = np.zeros((len(tokens), len(tokens)), dtype=bool)
     for path in paths:
         visible[np.ix_(path, path)] = np.tri(len(path), dtype=bool)

@@ -12,10 +12,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from rasteer_core.engine.forward import over_trees
 from rasteer_core.engine.models.checkpoints import load_plain
 from rasteer_core.engine.models.model import to_host
-from rasteer_core.engine.models.packing import Batch, pad_rows
+from rasteer_core.engine.models.packing import pad_rows
 from rasteer_core.engine.models.source import Source
 from rasteer_core.engine.runner import Runner
 from rasteer_core.method.judge import Judgement, read_step
@@ -25,22 +24,6 @@ RANK = 2
 _PROMPTS_A_STEP = 8
 # Against the task's cross-entropy.
 _KL_WEIGHT = 10.0
-
-
-def mean_streams(runner: Runner, prompts: Sequence[Tokens]) -> Float[np.ndarray, "layer d_model"]:
-    """After each layer, at the last position."""
-
-    def tree(batch: Batch, _: list[int]) -> np.ndarray:
-        streams: list[np.ndarray] = []
-
-        def keep(stream: Tensor) -> None:
-            streams.append(to_host(stream[0, batch.reads.tolist()]))
-
-        layers = range(runner.model.shape.layers)
-        runner.model.forward(batch, hooks={f"blocks.{layer}.hook_out": keep for layer in layers})
-        return np.stack(streams, 1)
-
-    return np.mean(over_trees(runner, prompts, tree), 0)
 
 
 class Lora:

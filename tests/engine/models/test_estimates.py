@@ -2,7 +2,7 @@
 
 from rasteer_core.analyses.scan.passes import pacing
 from rasteer_core.analyses.scan.passes.pacing import seconds_to_run
-from rasteer_core.engine.forward import over_trees
+from rasteer_core.engine.forward import each_tree
 from rasteer_core.experiments import estimates
 
 
@@ -21,7 +21,7 @@ def test_a_first_chunk_tells_the_time_of_prompts_that_share_their_starts(setup, 
     estimate = seconds_to_run(runner, prompts)
     assert clock[0] <= 2 * 40
     clock[0] = 0
-    over_trees(runner, prompts, lambda batch, _: [counting(batch)])
+    list(each_tree(runner, prompts, lambda batch, _: counting(batch)))
     assert estimate == clock[0]
 
 

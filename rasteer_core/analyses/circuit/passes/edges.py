@@ -10,13 +10,14 @@ from torch import Tensor
 
 from rasteer_core.analyses.circuit.graph import PORTS, Graph
 from rasteer_core.analyses.circuit.passes.head_gradients import input_gradients
-from rasteer_core.analyses.circuit.passes.wiring import Branches, Pair, Wires, Written
+from rasteer_core.analyses.circuit.passes.wiring import Branches, Wires, Written
 from rasteer_core.engine.forward import require_room_for_backward
 from rasteer_core.engine.models.model import Model, to_host
 from rasteer_core.engine.models.placement import free_memory
 from rasteer_core.engine.progress import stage
 from rasteer_core.engine.runner import Runner
 from rasteer_core.errors import OutOfMemoryError
+from rasteer_core.method.pair import Pair
 from rasteer_core.text.labels import size_label
 
 Cut = Bool[np.ndarray, "destination source"]

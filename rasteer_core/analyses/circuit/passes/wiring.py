@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -13,28 +13,14 @@ from jaxtyping import Float
 from torch import Tensor
 
 from rasteer_core.analyses.circuit.graph import PORTS
-from rasteer_core.analyses.effects.passes.attributing import margins_between
+from rasteer_core.engine.forward import margins_between
 from rasteer_core.engine.models.hooks import Hook
 from rasteer_core.engine.models.model import Model
 from rasteer_core.engine.models.modules import input_rows
 from rasteer_core.engine.models.norms import Norm
 from rasteer_core.engine.models.packing import Batch
 from rasteer_core.engine.models.storage import weight_of
-from rasteer_core.method.judge import Decision
-from rasteer_core.method.row import Tokens, shared_start
-
-
-class Pair(NamedTuple):
-    """A prompt and its counterfactual, each up to the deciding token."""
-
-    clean: Tokens
-    counterfactual: Tokens
-    deciding: Decision
-
-    @property
-    def shared(self) -> int:
-        """Before the first token that differs, every run computes the same."""
-        return len(shared_start(self.clean, self.counterfactual))
+from rasteer_core.method.pair import Pair
 
 
 class Branches:

@@ -7,16 +7,18 @@ import numpy as np
 import torch
 from jaxtyping import Float
 
-from rasteer_core.components import Kind
-from rasteer_core.engine.forward import over_trees, read_logits, require_room_for_backward, run_taped
+from rasteer_core.components import Component, Kind
+from rasteer_core.engine.forward import margins_between, over_trees, require_room_for_backward, run_taped
 from rasteer_core.engine.judging import judge_long_answers
 from rasteer_core.engine.models.decomposition import component_parts
 from rasteer_core.engine.models.model import to_host
 from rasteer_core.engine.models.packing import Batch, pack_apart
+from rasteer_core.engine.pairing import margins_lost
 from rasteer_core.engine.progress import stage
 from rasteer_core.engine.runner import Runner
-from rasteer_core.intervention import UNSTEERED, Intervention, Patch
-from rasteer_core.method.judge import Decision, Judgement, Logits
+from rasteer_core.intervention import UNSTEERED
+from rasteer_core.method.judge import Decision, Judgement
+from rasteer_core.method.pair import Pair
 from rasteer_core.method.row import Row
 
 # By effect, a value for every head and then every neuron, each by layer.
@@ -40,7 +42,7 @@ def attribute(runner: Runner, rows: Sequence[Row], collect: Callable[[Row, RowEf
 
     def trace_batch(batch: Batch, members: list[int]) -> list[Attribution]:
         with torch.enable_grad():
-            trace, tape = run_taped(model, batch, UNSTEERED)
+            trace, tape = run_taped(runner, batch, UNSTEERED)
             decisions = [
                 (judged[index] or Judgement.of_one_step(rows[index], logits)).deciding
                 for index, logits in zip(members, to_host(trace.logits), strict=True)
@@ -53,7 +55,7 @@ def attribute(runner: Runner, rows: Sequence[Row], collect: Callable[[Row, RowEf
         counterfactual_margins = [0.0] * len(members)
         if any(rows[index].counterfactual for index in members):
             others = [(rows[index].counterfactual or rows[index].prompt) + fed[index] for index in members]
-            other_trace, other_tape = run_taped(model, pack_apart(others), UNSTEERED)
+            other_trace, other_tape = run_taped(runner, pack_apart(others), UNSTEERED)
             effects["patching"] = _flat(tape.effects(gradients, other_tape.before))
             counterfactual_margins = margins_between(other_trace.logits, decisions).tolist()
         attributions = []
@@ -68,28 +70,18 @@ def attribute(runner: Runner, rows: Sequence[Row], collect: Callable[[Row, RowEf
     return over_trees(runner, sequences, trace_batch, range(len(rows)))
 
 
-def margins_between(logits: Float[torch.Tensor, "row vocabulary"], decisions: Sequence[Decision]) -> torch.Tensor:
-    """The judge's margins, in a form that has a gradient."""
-    pairs = torch.as_tensor([[decision.expected, decision.rival] for decision in decisions], device=logits.device)
-    both = logits.gather(1, pairs)
-    return both[:, 0] - both[:, 1]
-
-
 def really_patched(
     runner: Runner, paired: Sequence[Attribution], names: Sequence[str]
 ) -> Float[np.ndarray, "prompt component"]:
     """The margin that is lost with one component at a time at its counterfactual value."""
 
-    def lost(chunk: Sequence[Attribution], name: str) -> list[float]:
-        def read(index: int, logits: Logits) -> float:
-            return chunk[index].deciding.margin - chunk[index].deciding.margin_in(logits)
-
-        requests = [
-            (row.prompt + deciding.fed, Intervention(patch=Patch((row.counterfactual or ()) + deciding.fed, (name,))))
+    def lost(chunk: Sequence[Attribution], name: str) -> np.ndarray:
+        pairs = [
+            Pair(row.prompt + deciding.fed, (row.counterfactual or ()) + deciding.fed, deciding)
             for row, deciding, _ in chunk
         ]
         progress.advance(len(chunk))
-        return read_logits(runner, requests, read)
+        return margins_lost(runner, [(pair, pair.patch([Component.parse(name)])) for pair in pairs])
 
     # A chunk at a time, so that its counterfactuals and its early layers are run once for all the components.
     size = max(1, runner.chunk_tokens // max(len(row.prompt + deciding.fed) for row, deciding, _ in paired))

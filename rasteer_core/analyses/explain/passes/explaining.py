@@ -1,24 +1,19 @@
 """The forwards behind an explanation, and behind a close look at one component."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 from torch import Tensor
 
-from rasteer_core.analyses.effects.passes.attributing import margins_between
 from rasteer_core.components import Component, Kind
-from rasteer_core.engine.forward import over_trees, require_room_for_backward, run_taped
+from rasteer_core.engine.forward import margins_between, require_room_for_backward, run, run_taped
 from rasteer_core.engine.judging import judge_long_answers
 from rasteer_core.engine.models.decomposition import activations, decompose, final_direction, unit_parts
-from rasteer_core.engine.models.edits import Intervening
 from rasteer_core.engine.models.hooks import Hook
 from rasteer_core.engine.models.model import to_host
-from rasteer_core.engine.models.packing import Batch, Tokens, pad_rows
+from rasteer_core.engine.models.packing import Tokens, pad_rows
 from rasteer_core.engine.runner import Runner
 from rasteer_core.intervention import Intervention
-from rasteer_core.method.accuracy import GATE_RANK
 from rasteer_core.method.judge import Decision, Judgement
 from rasteer_core.method.lens import count_above
 from rasteer_core.method.parts import Parts, capped, sources
@@ -40,14 +35,14 @@ def judge_with_parts(
         for layer in range(model.shape.layers):
             hooks[f"blocks.{layer}.attn.hook_pattern"] = lambda pattern: patterns.append(pattern[0, :, -1].clone())
             hooks[f"blocks.{layer}.attn.hook_v"] = lambda v: values.append(v[0])
-        edit = Intervening(model, batch, [intervention])
-        trace = model.forward(batch, edit, record=True, hooks=hooks)
+        trace = run(runner, batch, [intervention], record=True, hooks=hooks)
         judgement = judged or Judgement.of_one_step(row, to_host(trace.logits[0]), keep_logits=True)
         _, expected, rival, _ = judgement.deciding
         direction = final_direction(model, trace, expected, rival)
+        factors = model.shape.factors(intervention.scales)
         by_token = []
         for layer, (pattern, v) in enumerate(zip(patterns, values, strict=True)):
-            scales = edit.apply("head", layer, torch.ones_like(trace.z[layer])[None])[0, 0]
+            scales = model.tensor(factors.get(("head", layer), np.ones(model.shape.heads)), torch.float32)[:, None]
             per_unit = scales * unit_parts(model, trace, direction, layer, "head")[0]
             # With grouped queries, several heads read the same values.
             shared = v.to(scales).repeat_interleave(len(scales) // v.shape[1], 1)
@@ -73,7 +68,7 @@ def sensitivities(
 
     @torch.enable_grad()
     def work() -> dict[Kind, np.ndarray]:
-        trace, tape = run_taped(model, pad_rows([tokens]), intervention)
+        trace, tape = run_taped(runner, pad_rows([tokens]), intervention)
         value = margins_between(trace.logits, [deciding])
         if part_of is not None:
             layer, kind, number = part_of
@@ -99,8 +94,8 @@ def read_component(
         hooks: dict[str, Hook] = {f"blocks.{layer}.attn.hook_pattern": patterns.append}
         batch = pad_rows([tokens])
         # Its own scale is left out: that would only stretch its logits, or at 0 erase them.
-        edit = Intervening(model, batch, [intervention.with_scales({component.name: 1.0})])
-        z = model.forward(batch, edit, record=True, logits=False, hooks=hooks).z[layer][0, number]
+        others = intervention.with_scales({component.name: 1.0})
+        z = run(runner, batch, [others], record=True, logits=False, hooks=hooks).z[layer][0, number]
         output = z @ model.head_weights(layer)[number].to(z)
         return to_host(runner.lens(output)), to_host(patterns[0][0, number].float())
 
@@ -123,7 +118,7 @@ def read_residuals(
         # Every position is read, since the last MLP is otherwise run at the last one alone.
         batch = pad_rows([tokens], read_all=True)
         hooks["unembed.hook_in"] = lambda normed: normed[:, -1:]
-        model.forward(batch, Intervening(model, batch, [intervention]), hooks=hooks)
+        run(runner, batch, [intervention], hooks=hooks)
         return torch.stack(kept)
 
     def read(rows: Tensor) -> list[np.ndarray]:
@@ -135,43 +130,3 @@ def read_residuals(
     chunks = runner.in_chunks(kept.flatten(0, 1), 1, read)  # type: ignore[arg-type]
     top, probability, rank = (np.concatenate(parts).reshape(kept.shape[:2]) for parts in zip(*chunks, strict=True))
     return top, probability, rank
-
-
-def mean_activations(
-    runner: Runner, prompts: Sequence[Tokens], weights: Float[np.ndarray, "prompt group"]
-) -> list[np.ndarray]:
-    """For each group, the weighted sums of z, m and m² at the last position."""
-    totals = [np.zeros((), np.float32)] * 3
-
-    def add(batch: Batch, members: list[int]) -> None:
-        trace = runner.model.forward(batch, record=True, logits=False)
-        m = torch.stack(trace.m, 1)
-        for index, values in enumerate((torch.stack(trace.z, 1), m, m.square())):
-            totals[index] = totals[index] + np.tensordot(weights[members].T, to_host(values), 1)
-
-    over_trees(runner, prompts, add)
-    return totals
-
-
-def neuron_gates(
-    runner: Runner, prompts: Sequence[Tokens], neurons: Sequence[Component], candidates: list[int]
-) -> Bool[np.ndarray, "prompt neuron"]:
-    """Whether each neuron passes the gate on each prompt, whichever candidate it then prefers."""
-    model = runner.model
-    if not neurons:
-        return np.zeros((len(prompts), 0), dtype=bool)
-
-    def by_sign(chunk: Sequence[Component]) -> np.ndarray:
-        weights = [model.neuron_weights(layer)[number].clone() for layer, _, number in chunk]
-        static = runner.lens(torch.stack(weights))
-        above = [count_above(logits, logits[:, candidates].amax(-1)) for logits in (static, -static)]
-        return to_host(torch.stack(above) < GATE_RANK)
-
-    positive, negative = np.concatenate(list(runner.in_chunks(neurons, 1, by_sign)), 1)
-    columns = [layer * model.shape.neurons + number for layer, _, number in neurons]
-
-    def passes(batch: Batch, _: list[int]) -> np.ndarray:
-        m = to_host(torch.cat(model.forward(batch, record=True, logits=False).m, 1)[:, columns])
-        return (m > 0) & positive | (m < 0) & negative
-
-    return np.array(over_trees(runner, prompts, passes))

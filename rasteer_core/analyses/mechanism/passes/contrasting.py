@@ -13,21 +13,25 @@ from torch import Tensor
 
 from rasteer_core.analyses.mechanism.tuning import LevelSums
 from rasteer_core.components import Component
-from rasteer_core.engine.forward import over_trees, read_logits, require_room_for_backward, run_taped
+from rasteer_core.engine.forward import each_tree, over_trees, read_logits, require_room_for_backward, run, run_taped
 from rasteer_core.engine.models.decomposition import component_parts
-from rasteer_core.engine.models.edits import Intervening
 from rasteer_core.engine.models.hooks import Hook, Trace
 from rasteer_core.engine.models.model import Model, to_host
 from rasteer_core.engine.models.packing import Batch
 from rasteer_core.engine.runner import Runner
 from rasteer_core.intervention import Intervention
 from rasteer_core.method.row import Probe, Tokens
+from rasteer_core.replacement import ZERO, Constant, Replacement, at
 
 Group = Sequence[Probe]
 
 
 def margins(
-    runner: Runner, groups: Sequence[Group], intervention: Intervention, leaves: bool = False
+    runner: Runner,
+    groups: Sequence[Group],
+    intervention: Intervention,
+    held: Sequence[str] = (),
+    mean: Constant = ZERO,
 ) -> list[Float[np.ndarray, " probe"]]:
     """For each group, its probes' first token's logit less their second's. A prompt in several groups is run once."""
     tokens: dict[Tokens, list[int]] = defaultdict(list)
@@ -38,7 +42,11 @@ def margins(
     def read(index: int, logits: np.ndarray) -> dict[int, float]:
         return {token: float(logits[token]) for token in wanted[index]}
 
-    runs = read_logits(runner, [(sequence, intervention) for sequence in tokens], read, leaves, _tokens_of(groups))
+    heads = tuple(map(Component.parse, held))
+    lengths = set(map(len, tokens)) if held else ()
+    holding = {length: intervention.replacing(Replacement(heads, mean, at(length - 1))) for length in lengths}
+    requests = [(sequence, holding.get(len(sequence), intervention)) for sequence in tokens]
+    runs = read_logits(runner, requests, read, _tokens_of(groups))
     logits = dict(zip(tokens, runs, strict=True))
     return [np.array([logits[sequence][a] - logits[sequence][b] for sequence, (a, b), _ in group]) for group in groups]
 
@@ -103,7 +111,7 @@ class Survey:
                 patterns.append(pattern[0, :, reads].to(model.device, torch.float32))
 
             hooks: dict[str, Hook] = {f"blocks.{layer}.attn.hook_pattern": keep for layer in range(model.shape.layers)}
-            trace = model.forward(batch, Intervening(model, batch, [intervention]), record=True, hooks=hooks)
+            trace = run(runner, batch, [intervention], record=True, hooks=hooks)
             self.mean_z = self.mean_z + to_host(torch.stack(trace.z, 1).sum(0)) / len(sequences)
             present = [Use(read, *use) for read, member in enumerate(members) for use in uses[sequences[member]]]
             if paired := [use for use in present if use.group < len(self.groups)]:
@@ -113,7 +121,7 @@ class Survey:
                 self._add_tuning(model, _at(trace, rows), indices)
                 self._add_attention(torch.stack(patterns)[:, :, rows], batch.positions[0], indices)
 
-        over_trees(runner, sequences, tree)
+        list(each_tree(runner, sequences, tree))
 
     def _add_parts(self, model: Model, trace: Trace, uses: list[Use]) -> None:
         """All groups at once, since the time goes to reading the weights."""
@@ -193,7 +201,7 @@ def lost_at_mean(
 
     def tree(batch: Batch, members: list[int]) -> np.ndarray:
         with torch.enable_grad():
-            trace, tape = run_taped(model, batch, intervention, ["head"])
+            trace, tape = run_taped(runner, batch, intervention, ["head"])
             both = trace.logits.gather(1, model.tensor([probes[index].tokens for index in members]))
             gradients = tape.backward(both[:, 0] - both[:, 1])
         at_reads = torch.stack(
@@ -203,10 +211,3 @@ def lost_at_mean(
 
     lost = np.array(over_trees(runner, [probe.sequence for probe in probes], tree, leaves=True))
     return np.stack([part.mean(0) for part in np.split(lost, np.cumsum([len(group) for group in groups])[:-1])])
-
-
-def holding(
-    intervention: Intervention, names: Sequence[str], mean_z: Float[np.ndarray, "layer head d_head"]
-) -> Intervention:
-    heads = map(Component.parse, names)
-    return replace(intervention, held={head.name: tuple(mean_z[head.layer, head.number].tolist()) for head in heads})

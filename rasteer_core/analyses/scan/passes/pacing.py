@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rasteer_core.engine.forward import run
 from rasteer_core.engine.models.packing import Batch, Tokens, pack_tree
 from rasteer_core.engine.runner import Runner
 from rasteer_core.method.head_reading import likely_tokens, read_head
@@ -28,7 +29,7 @@ def seconds_to_run(runner: Runner, prompts: Sequence[Tokens], *, logits: bool = 
     trees = _trees(runner, prompts)
     timed = trees[len(trees) // 2]
     # The faster of two, since the first forward of a new shape also prepares its kernels.
-    forward = partial(runner.model.forward, timed, record=not logits, logits=logits)
+    forward = partial(run, runner, timed, record=not logits, logits=logits)
     seconds = min(_seconds(runner, forward) for _ in range(2))
     return seconds * sum(tree.tokens.size for tree in trees) / timed.tokens.size
 
@@ -60,7 +61,7 @@ def _seconds_to_read_heads(
     model = runner.model
     drawn = np.random.RandomState(0).permutation(len(prompts))[: runner.chunk_tokens]
     batch = pack_tree([prompts[place] for place in drawn], runner.chunk_tokens)
-    recorded = runner.call(lambda: model.forward(batch, record=True, logits=False).z)
+    recorded = runner.call(lambda: run(runner, batch, record=True, logits=False).z)
     repeated = np.arange(min(len(prompts), _TIMED_PROMPTS)) % len(batch.reads)
     right = model.tensor([[candidates.index(answers[place])] for place in drawn[repeated]])
     sides = Sides(right, right, right.new_zeros(len(right), dtype=torch.bool))

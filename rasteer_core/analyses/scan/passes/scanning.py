@@ -8,6 +8,7 @@ Working memory is one block, whatever the number of prompts. Each finished stage
 """
 
 import math
+from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -17,7 +18,7 @@ import torch
 from torch import Tensor
 
 from rasteer_core.components import Component
-from rasteer_core.engine.forward import over_trees
+from rasteer_core.engine.forward import each_tree, run
 from rasteer_core.engine.judging import likeliest_first
 from rasteer_core.engine.models.model import to_host
 from rasteer_core.engine.models.packing import Batch, Tokens
@@ -173,7 +174,7 @@ class _Scanner:
             name = ["activations", [sequences[index] for index in members]]
             if saved := self.checkpoints.read(name):
                 return {key: model.tensor(values) for key, values in saved.items()}
-            trace = model.forward(batch, record=True, logits=False)
+            trace = run(self.runner, batch, record=True, logits=False)
             kept = [trace.m[i][:, model.tensor(self.static[i]["number"])] for i in self.layers]
             arrays = {"z": torch.stack(trace.z, 1), "m": torch.cat(kept, 1)}
             # On a GPU, running a tree again is faster than bringing it to the host.
@@ -189,7 +190,8 @@ class _Scanner:
                     whole[key] = values.new_empty((len(sequences), *values.shape[1:]))
                 whole[key][members] = values
 
-        over_trees(self.runner, sequences, record_in_place)
+        # Filling a row twice does no harm, so a chunk may do it.
+        deque(each_tree(self.runner, sequences, record_in_place), maxlen=0)
         return whole["z"], whole["m"]
 
     def measure(self, positions: Sequence[Position], z: Tensor, m: Tensor, groups: Sequence[int]) -> Iterator[Arrays]:

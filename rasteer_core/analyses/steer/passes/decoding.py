@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from transformers import DynamicCache
 
-from rasteer_core.engine.models.edits import Intervening
+from rasteer_core.engine.forward import run
 from rasteer_core.engine.models.packing import Batch, Tokens, pad_rows
 from rasteer_core.engine.runner import Runner
 from rasteer_core.intervention import Intervention
@@ -22,13 +22,12 @@ class Decoder:
 
     def propose(self) -> list[int]:
         """Each row's greedy next token. Call `accept` before calling this again."""
-        model = self._runner.model
         cached = self._cache.get_seq_length()
 
         def step() -> list[int]:
-            edit = Intervening(model, self._pending, self._interventions)
             try:
-                return model.forward(self._pending, edit, past=self._cache).logits.argmax(-1).tolist()
+                trace = run(self._runner, self._pending, self._interventions, past=self._cache)
+                return trace.logits.argmax(-1).tolist()
             except BaseException:
                 # The step may be tried again, and some layers have already stored this step.
                 for layer in self._cache.layers:

@@ -1,0 +1,102 @@
+"""Carry out a batch's replacements. `rasteer_core/replacement.py` says what they are."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+
+from rasteer_core.components import Component
+from rasteer_core.engine.models.hooks import Hooks
+from rasteer_core.engine.models.model import Model
+from rasteer_core.engine.models.packing import Batch, Tokens
+from rasteer_core.intervention import Intervention
+from rasteer_core.replacement import Constant, Run
+
+# What is replaced ("head", "neuron" or "stream"), and in which layer.
+Point = tuple[str, int]
+# Some tokens, and the steering that they are run under.
+Source = tuple[Tokens, Intervention]
+# What a run computed at every position, by what it is.
+Recording = Mapping[str, Float[Tensor, "layer position ..."]]
+Recorder = Callable[[Sequence[Source]], Mapping[Source, Recording]]
+
+
+class Placed(NamedTuple):
+    """One replacement, as it falls on a batch."""
+
+    slots: Bool[np.ndarray, "row token"]
+    value: Constant | Run
+    # For the value of another run.
+    source: Source | None
+
+
+class Replacing:
+    def __init__(
+        self,
+        model: Model,
+        batch: Batch,
+        groups: Int[np.ndarray, "row token"],
+        interventions: Sequence[Intervention],
+        recorder: Recorder | None,
+    ) -> None:
+        self.model = model
+        self.batch = batch
+        # At each point, the replacements and the units that each takes.
+        self._at: dict[Point, list[tuple[Placed, list[slice]]]] = defaultdict(list)
+        sources = []
+        for group, intervention in enumerate(interventions):
+            for replacement in intervention.replacements:
+                value = replacement.value
+                span = replacement.positions
+                slots = (groups == group) & (span.start <= batch.positions) & (batch.positions < span.stop)
+                source = (value.tokens, intervention.steering) if isinstance(value, Run) else None
+                sources += [source] if source else []
+                units: dict[Point, list[slice]] = defaultdict(list)
+                for site in replacement.sites:
+                    if isinstance(site, Component):
+                        units[site.bank].append(site.units)
+                    else:
+                        units["stream", site.layer].append(slice(None))
+                for point, own in units.items():
+                    self._at[point].append((Placed(slots, value, source), own))
+        self.recordings = recorder(list(dict.fromkeys(sources))) if recorder and sources else {}
+
+    @property
+    def layers(self) -> list[int]:
+        return [layer for _, layer in self._at]
+
+    def hooks(self) -> Hooks:
+        streams = [(what, layer) for what, layer in self._at if what == "stream"]
+        return [(f"blocks.{point[1]}.hook_in", partial(self.apply, point)) for point in streams]
+
+    def apply(self, point: Point, activation: Float[Tensor, "row token unit ..."]) -> Tensor:
+        if point not in self._at:
+            return activation
+        width = activation.shape[1]
+        positions = self.batch.at_width(self.batch.positions, width)
+        activation = activation.clone()
+        for placed, units in self._at[point]:
+            rows, columns = np.nonzero(self.batch.at_width(placed.slots, width))
+            values = self._values(point, placed, positions[rows, columns], activation[0, 0])
+            block = activation[rows, columns]
+            for unit in units:
+                block[:, unit] = values[:, unit]
+            activation[rows, columns] = block
+        return activation
+
+    def _values(
+        self, point: Point, placed: Placed, positions: Int[np.ndarray, " slot"], like: Float[Tensor, "unit ..."]
+    ) -> Float[Tensor, "#slot unit ..."]:
+        what, layer = point
+        if isinstance(placed.value, Run):
+            assert placed.source
+            return self.recordings[placed.source][what][layer][positions + placed.value.shift].to(like)
+        constants: Mapping[str, np.ndarray] = placed.value.activations  # type: ignore[assignment]
+        if what not in constants:
+            return torch.zeros_like(like)[None]
+        return torch.as_tensor(constants[what][layer]).to(like)[None]

@@ -1,0 +1,74 @@
+"""The one way to take something out of a model: at some sites and positions, an activation takes another value.
+
+| Value             | The field's name    |
+|-------------------|---------------------|
+| `ZERO`            | zero ablation       |
+| a `Constant` mean | mean ablation       |
+| another `Run`'s   | activation patching |
+
+To hold a head at its value on a counterfactual, from the prompt's last token on:
+
+    Replacement((Component.parse("L9H10"),), Run(counterfactual), onwards(len(prompt) - 1))
+"""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+from jaxtyping import Float
+
+from rasteer_core.components import Component, Kind
+
+
+@dataclass(frozen=True)
+class Stream:
+    """The residual stream as it enters a layer."""
+
+    layer: int
+
+
+Site = Component | Stream
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    """The same value at every position. By kind, z or m of every layer. A kind that is absent is zero."""
+
+    activations: Mapping[Kind, Float[np.ndarray, "layer unit ..."]]
+
+
+ZERO = Constant({})
+
+
+@dataclass(frozen=True)
+class Run:
+    """The values that the model computes on other tokens, under the same steering."""
+
+    tokens: tuple[int, ...]
+    # Position p takes the value at p + shift. It lines up the ends of two prompts that differ in length.
+    shift: int = 0
+
+
+def at(position: int) -> range:
+    return range(position, position + 1)
+
+
+def onwards(position: int) -> range:
+    return range(position, sys.maxsize)
+
+
+EVERYWHERE = onwards(0)
+
+
+@dataclass(frozen=True)
+class Replacement:
+    sites: tuple[Site, ...]
+    value: Constant | Run
+    # The first token, which may be BOS, is 0.
+    positions: range = EVERYWHERE
+
+    def after(self, fed: tuple[int, ...]) -> "Replacement":
+        if isinstance(self.value, Constant):
+            return self
+        return replace(self, value=replace(self.value, tokens=self.value.tokens + fed))
