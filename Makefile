@@ -3,13 +3,16 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadgroup
 READY := .venv/installed
 
-.PHONY: run test test-fast lint bench bench-scale bench-class bench-startup gpu-check screenshots
+.PHONY: run test test-fast reproduce lint bench bench-scale bench-class bench-startup gpu-check screenshots
 
 run: $(READY)
 	$(BIN)/rasteer $(ARGS)
 
 test: $(READY)
-	$(PYTEST) $(ARGS)
+	$(PYTEST) -m "not reproduction" $(ARGS)
+
+reproduce: $(READY)
+	$(BIN)/pytest -m reproduction $(ARGS)
 
 test-fast: $(READY)
 	$(PYTEST) -m "not (real or browser or slow or sandbox)" $(ARGS)
