@@ -49,7 +49,7 @@ def fit_softmax(
         logits[:, :free] += features @ coefficients
         logs = logits.log_softmax(1)
         errors = (shares * logs.exp() - wanted)[:, :free].to(features.dtype)
-        coefficients.grad = (errors.T @ features).T + 2 * ridges * coefficients
+        coefficients.grad = (errors.T @ features).T.contiguous() + 2 * ridges * coefficients
         return (ridges * coefficients.double().square()).sum() - (wanted * logs.where(is_wanted, 0)).sum()
 
     solver = torch.optim.LBFGS(
