@@ -16,7 +16,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from rasteer_core.components import Component, Kind
 
@@ -28,7 +28,21 @@ class Stream:
     layer: int
 
 
-Site = Component | Stream
+PORTS = ("q", "k", "v")
+
+
+@dataclass(frozen=True, eq=False)
+class EdgeSet:
+    """Sources' outputs, as only some destinations read them. Its value is another run's: path patching.
+
+    Sources are the embedding, then each layer's heads and its MLP. Destinations are each layer's heads, port by port,
+    and its MLP, then the logits.
+    """
+
+    chosen: Bool[np.ndarray, "destination source"]
+
+
+Site = Component | Stream | EdgeSet
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +81,8 @@ class Replacement:
     value: Constant | Run
     # The first token, which may be BOS, is 0.
     positions: range = EVERYWHERE
+    # How far an activation goes towards the value. The steps of integrated gradients go part of the way.
+    strength: float = 1.0
 
     def after(self, fed: tuple[int, ...]) -> "Replacement":
         if isinstance(self.value, Constant):

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
@@ -17,7 +18,7 @@ from rasteer_core.components import COMPONENT_KINDS, Kind
 from rasteer_core.engine.models.edits import Intervening, Tape
 from rasteer_core.engine.models.hooks import Hook, Trace
 from rasteer_core.engine.models.model import Model, to_host
-from rasteer_core.engine.models.packing import Batch, Fork, Tokens, pack_tree, pad_rows
+from rasteer_core.engine.models.packing import Batch, Fork, Tokens, pack_tree
 from rasteer_core.engine.models.placement import free_memory
 from rasteer_core.engine.models.replacing import Recording, Source
 from rasteer_core.engine.progress import stage
@@ -29,7 +30,7 @@ from rasteer_core.text.labels import size_label
 
 T = TypeVar("T")
 Request = tuple[Tokens, Intervention]
-_RECORDED = ("head", "neuron", "stream")
+_RECORDED = ("head", "neuron", "stream", "mlp")
 
 
 def each_tree(
@@ -85,6 +86,12 @@ def over_trees(
     return results
 
 
+def forks_of(interventions: Sequence[Intervention]) -> list[Fork]:
+    """Runs under the same steering compute the same until something is replaced."""
+    trunks: dict[Intervention, int] = {}
+    return [Fork(trunks.setdefault(each.steering, len(trunks)), each.first_replaced) for each in interventions]
+
+
 def read_logits(
     runner: Runner, requests: Sequence[Request], read: Callable[[int, Logits], T], wanted_logits: Tokens = ()
 ) -> list[T]:
@@ -92,8 +99,7 @@ def read_logits(
     numbers: dict[Intervention, int] = {}
     groups = [numbers.setdefault(intervention, len(numbers)) for _, intervention in requests]
     interventions = list(numbers)
-    trunks: dict[Intervention, int] = {}
-    forks = [Fork(trunks.setdefault(each.steering, len(trunks)), each.first_replaced) for each in interventions]
+    forks = forks_of(interventions)
 
     def tree(batch: Batch, members: list[int]) -> Iterable[T]:
         present = [interventions[group] for group in dict.fromkeys(groups[index] for index in members)]
@@ -177,17 +183,23 @@ def recordings(runner: Runner, sources: Sequence[Source]) -> dict[Source, Record
 @torch.no_grad()
 def _record(runner: Runner, sources: Sequence[Source]) -> list[Recording]:
     model = runner.model
-    sequences, steerings = zip(*sources, strict=True)
-    batch = pad_rows(sequences, read_all=True)
-    streams: list[Tensor] = []
+    sequences = [tokens for tokens, _ in sources]
+    steerings = list(dict.fromkeys(steering for _, steering in sources))
+    tree = pack_tree(sequences, sum(map(len, sequences)), [steerings.index(steering) for _, steering in sources])
+    kept: dict[str, list[Tensor]] = {"stream": [], "mlp": []}
 
-    def keep(stream: Tensor) -> None:
-        streams.append(stream.flatten(0, 1)[batch.reads].to(model.device))
+    def keep(what: str, activation: Tensor) -> None:
+        kept[what].append(activation[0].to(model.device))
 
-    hooks: dict[str, Hook] = {f"blocks.{layer}.hook_in": keep for layer in range(model.shape.layers)}
-    trace = run(runner, batch, steerings, record=True, logits=False, hooks=hooks)
-    by_source = (torch.stack(layers).split(list(map(len, sequences)), 1) for layers in (trace.z, trace.m, streams))
-    return [dict(zip(_RECORDED, map(torch.clone, own), strict=True)) for own in zip(*by_source, strict=True)]
+    hooks: dict[str, Hook] = {}
+    for layer in range(model.shape.layers):
+        hooks[f"blocks.{layer}.hook_in"] = partial(keep, "stream")
+        hooks[f"blocks.{layer}.mlp.hook_out"] = partial(keep, "mlp")
+    # Every token is read, and the last MLP must finish, so one logit is asked for.
+    batch = replace(tree, reads=np.arange(tree.tokens.size), wanted_logits=(0,))
+    trace = run(runner, batch, steerings, record=True, hooks=hooks)
+    stacked = {what: torch.stack(layers) for what, layers in (kept | {"head": trace.z, "neuron": trace.m}).items()}
+    return [{what: stacked[what][:, path] for what in _RECORDED} for path in tree.paths]
 
 
 def _edit(runner: Runner, batch: Batch, interventions: Sequence[Intervention]) -> Intervening:

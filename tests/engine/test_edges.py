@@ -169,6 +169,18 @@ def test_smaller_weights_are_cut_and_scored_about_the_same(tiny, name, dtype):
     assert np.corrcoef(scores)[0, 1] > 0.98
 
 
+def test_a_pair_of_two_lengths_is_cut_and_scored_at_its_last_token(setup, tiny):
+    graph = graph_of(setup)
+    rows = rows_of(Reference(tiny()), [("x = f([1, 2", "[f(1, 3"), ("f(4", "g(h(1, 2")])
+    pairs, margins = pair_up(setup.runner, rows)
+    ends = edges.cut_edges(setup.runner, graph, pairs, [graph.cutting([]), graph.keeping([])])
+    np.testing.assert_allclose(ends.T, margins, atol=2e-4)
+    scores = edges.score_edges(setup.runner, graph, pairs, 1)
+    small = np.argsort(-abs(scores))[20:60]
+    lost = margins[0].mean() - edges.cut_edges(setup.runner, graph, pairs, [graph.cutting([e]) for e in small]).mean(0)
+    assert np.corrcoef(scores[small], lost)[0, 1] > 0.5
+
+
 def test_the_number_of_edges():
     assert Graph(12, 12, parallel=False).size == 32_491
     assert Graph(12, 12, parallel=True).size == 32_491 - 12 * 12

@@ -21,9 +21,10 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from rasteer_core.replacement import PORTS
+
 EMBED = "embed"
 LOGITS = "logits"
-PORTS = ("q", "k", "v")
 # MIB's ladder of sizes.
 SHARES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
 FAITHFUL_LOW = 0.8
@@ -59,10 +60,6 @@ class Graph:
     def first_source(self, layer: int) -> int:
         """The number of the layer's first head. Its other heads follow, and then its MLP."""
         return 1 + layer * (self.heads + 1)
-
-    def first_destination(self, layer: int) -> int:
-        """The number of the layer's first query. Its other queries follow, then keys, values and the MLP."""
-        return layer * (len(PORTS) * self.heads + 1)
 
     @cached_property
     def fan_in(self) -> Int[np.ndarray, " destination"]:

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 
 import numpy as np
@@ -53,6 +54,9 @@ class Intervening(Edit):
         adding = [(f"blocks.{layer}.hook_out", partial(self._add_vectors, layer)) for layer in self._vector_layers]
         return [*adding, *self.replacing.hooks()]
 
+    def attached(self) -> AbstractContextManager[None]:
+        return self.replacing.attached()
+
     def _add_vectors(self, layer: int, stream: Tensor) -> Tensor:
         nothing = (0.0,) * stream.shape[-1]
         vectors = stream.new_tensor([intervention.vectors.get(layer, nothing) for intervention in self.interventions])
@@ -100,6 +104,9 @@ class Tape(Edit):
 
     def hooks(self) -> Hooks:
         return self.edit.hooks()
+
+    def attached(self) -> AbstractContextManager[None]:
+        return self.edit.attached()
 
     def on_logits(self, logits: Tensor) -> Tensor:
         return self.edit.on_logits(logits)

@@ -1,6 +1,7 @@
 """What happens inside one forward: the edit that is applied, and the trace that is kept."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -31,6 +32,10 @@ class Edit:
     def hooks(self) -> Hooks:
         """What it does elsewhere, such as to the residual stream. They run before `apply` and the trace."""
         return []
+
+    def attached(self) -> AbstractContextManager[None]:
+        """The forward runs within this, for what has no hook point."""
+        return nullcontext()
 
     def on_logits(self, logits: Float[Tensor, "read vocabulary"]) -> Tensor:
         return logits
@@ -65,8 +70,13 @@ class ForwardHooks:
         record: bool,
         logits: bool,
     ) -> None:
-        self.device, self.edit, self.record, self.logits = device, edit or Edit(), record, logits
-        self.trace, self.reads, self.last = Trace(), torch.as_tensor(batch.reads, device=device), layers - 1
+        self.device = device
+        self.edit = edit or Edit()
+        self.record = record
+        self.logits = logits
+        self.trace = Trace()
+        self.reads = torch.as_tensor(batch.reads, device=device)
+        self.last = layers - 1
         self.between_layers = between_layers
         self.constants: list[Tensor] | None = None
         self.width = batch.tokens.shape[1]

@@ -30,8 +30,12 @@ def to_host(tensor: Tensor) -> np.ndarray:
 
 class Model:
     def __init__(self, bridge: Any, modules: Modules, tokenizer: Tokenizer, sizes: Sizes) -> None:
-        self._bridge, self._hook_points = bridge, dict(bridge.hook_dict)
-        self.modules, self.tokenizer, self.sizes, self.shape = modules, tokenizer, sizes, sizes.shape
+        self._bridge = bridge
+        self._hook_points = dict(bridge.hook_dict)
+        self.modules = modules
+        self.tokenizer = tokenizer
+        self.sizes = sizes
+        self.shape = sizes.shape
         unembedding = weight_of(modules.unembedding)
         self.device = unembedding.device
         # That of every activation, however the weights are stored.
@@ -114,6 +118,7 @@ class Model:
         every_hook = [*(resuming or {}).items(), *own.edit.hooks(), *own_hooks.items(), *(hooks or {}).items()]
         self.forwards += 1
         with ExitStack() as undo, suppress(FinishedError):
+            undo.enter_context(own.edit.attached())
             for name, function in every_hook:
                 undo.callback(self._hook_points[name].remove_hooks)
                 self._hook_points[name].add_hook(lambda activation, hook, function=function: function(activation))

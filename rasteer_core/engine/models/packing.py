@@ -27,6 +27,11 @@ class Batch:
     # Where only a few logits are read, their tokens. The others are then not computed, and are NaN.
     wanted_logits: Tokens = ()
 
+    @property
+    def paths(self) -> list[Int[np.ndarray, " position"]]:
+        """In a tree: for each sequence, the slots of its tokens."""
+        return [np.flatnonzero(self.visible[0, read]) for read in self.reads]
+
     def at_width(self, values: np.ndarray, width: int) -> np.ndarray:
         """A value for each token of an activation. The last MLP may have run only on the tokens that are read."""
         return values if width == values.shape[1] else values.ravel()[None, self.reads]

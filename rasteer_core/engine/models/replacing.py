@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -11,11 +12,12 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from rasteer_core.components import Component
+from rasteer_core.engine.models.cutting import Cutting, Written
 from rasteer_core.engine.models.hooks import Hooks
 from rasteer_core.engine.models.model import Model
 from rasteer_core.engine.models.packing import Batch, Tokens
 from rasteer_core.intervention import Intervention
-from rasteer_core.replacement import Constant, Run
+from rasteer_core.replacement import Constant, EdgeSet, Run
 
 # What is replaced ("head", "neuron" or "stream"), and in which layer.
 Point = tuple[str, int]
@@ -33,6 +35,7 @@ class Placed(NamedTuple):
     value: Constant | Run
     # For the value of another run.
     source: Source | None
+    strength: float
 
 
 class Replacing:
@@ -49,6 +52,7 @@ class Replacing:
         # At each point, the replacements and the units that each takes.
         self._at: dict[Point, list[tuple[Placed, list[slice]]]] = defaultdict(list)
         sources = []
+        cuts: list[tuple[Placed, EdgeSet]] = []
         for group, intervention in enumerate(interventions):
             for replacement in intervention.replacements:
                 value = replacement.value
@@ -56,23 +60,31 @@ class Replacing:
                 slots = (groups == group) & (span.start <= batch.positions) & (batch.positions < span.stop)
                 source = (value.tokens, intervention.steering) if isinstance(value, Run) else None
                 sources += [source] if source else []
+                placed = Placed(slots, value, source, replacement.strength)
                 units: dict[Point, list[slice]] = defaultdict(list)
                 for site in replacement.sites:
                     if isinstance(site, Component):
                         units[site.bank].append(site.units)
+                    elif isinstance(site, EdgeSet):
+                        cuts.append((placed, site))
                     else:
                         units["stream", site.layer].append(slice(None))
                 for point, own in units.items():
-                    self._at[point].append((Placed(slots, value, source), own))
+                    self._at[point].append((placed, own))
         self.recordings = recorder(list(dict.fromkeys(sources))) if recorder and sources else {}
+        self.cutting = self._cutting(cuts) if cuts else None
 
     @property
     def layers(self) -> list[int]:
-        return [layer for _, layer in self._at]
+        return [0] if self.cutting else [layer for _, layer in self._at]
 
     def hooks(self) -> Hooks:
         streams = [(what, layer) for what, layer in self._at if what == "stream"]
-        return [(f"blocks.{point[1]}.hook_in", partial(self.apply, point)) for point in streams]
+        hooks: Hooks = [(f"blocks.{point[1]}.hook_in", partial(self.apply, point)) for point in streams]
+        return hooks + list(self.cutting.hooks().items() if self.cutting else ())
+
+    def attached(self) -> AbstractContextManager[None]:
+        return self.cutting.attached() if self.cutting else nullcontext()
 
     def apply(self, point: Point, activation: Float[Tensor, "row token unit ..."]) -> Tensor:
         if point not in self._at:
@@ -84,10 +96,20 @@ class Replacing:
             rows, columns = np.nonzero(self.batch.at_width(placed.slots, width))
             values = self._values(point, placed, positions[rows, columns], activation[0, 0])
             block = activation[rows, columns]
+            if placed.strength != 1:
+                values = block.lerp(values, placed.strength)
             for unit in units:
                 block[:, unit] = values[:, unit]
             activation[rows, columns] = block
         return activation
+
+    def _cutting(self, cuts: Sequence[tuple[Placed, EdgeSet]]) -> Cutting:
+        places = []
+        for placed, _ in cuts:
+            assert isinstance(placed.value, Run) and placed.source, "An edge takes the value of another run."
+            places.append((self.recordings[placed.source], self.batch.positions[placed.slots] + placed.value.shift))
+        slots = [placed.slots for placed, _ in cuts]
+        return Cutting(self.model, [edges.chosen for _, edges in cuts], slots, Written.at(places))
 
     def _values(
         self, point: Point, placed: Placed, positions: Int[np.ndarray, " slot"], like: Float[Tensor, "unit ..."]

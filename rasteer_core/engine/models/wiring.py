@@ -1,57 +1,22 @@
-"""Where a model's sources write and its destinations read, and one forward that runs a prompt several ways at once."""
+"""Where a model's sources write and its destinations read: the two ends of every edge."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from rasteer_core.analyses.circuit.graph import PORTS
-from rasteer_core.engine.forward import margins_between
 from rasteer_core.engine.models.hooks import Hook
 from rasteer_core.engine.models.model import Model
 from rasteer_core.engine.models.modules import input_rows
 from rasteer_core.engine.models.norms import Norm
-from rasteer_core.engine.models.packing import Batch
 from rasteer_core.engine.models.storage import weight_of
-from rasteer_core.method.pair import Pair
-
-
-class Branches:
-    """Several runs of some pairs in one row: the tokens that they share, and then each run's copy of the rest."""
-
-    def __init__(self, pairs: Sequence[Pair], is_counterfactual: Sequence[bool]) -> None:
-        self.pairs = pairs
-        self.runs = len(is_counterfactual)
-        slots = [
-            (token, position, number, -1)
-            for number, pair in enumerate(pairs)
-            for position, token in enumerate(pair.clean[: pair.shared])
-        ]
-        self.start = len(slots)
-        reads = []
-        for run, takes_other in enumerate(is_counterfactual):
-            for number, pair in enumerate(pairs):
-                sequence = pair.counterfactual if takes_other else pair.clean
-                slots += [(sequence[position], position, number, run) for position in range(pair.shared, len(sequence))]
-                reads.append(len(slots) - 1)
-        tokens, positions, numbers, runs = np.array(slots).T
-        on_its_path = (numbers[:, None] == numbers) & ((runs[:, None] == runs) | (runs == -1))
-        visible = on_its_path & (positions[:, None] >= positions)
-        self.batch = Batch(tokens[None], positions[None], visible[None], np.array(reads), numbers[None])
-
-    def by_run(self, activation: Float[Tensor, "1 slot ..."]) -> Float[Tensor, "run token ..."]:
-        """A view of the tokens that are not shared."""
-        return activation[0, self.start :].unflatten(0, (self.runs, -1))
-
-    def margins(self, logits: Float[Tensor, "read vocabulary"]) -> Float[Tensor, "run pair"]:
-        return margins_between(logits, [pair.deciding for pair in self.pairs] * self.runs).view(self.runs, -1)
+from rasteer_core.replacement import PORTS
 
 
 @dataclass(frozen=True)
@@ -59,6 +24,7 @@ class Block:
     """One layer's modules on the reading side."""
 
     attention: Any
+    mlp: Any
     # The norm before the heads: its module, and its formula.
     normalise: Any
     norm: Norm
@@ -109,61 +75,65 @@ def _block(model: Model, layer: int, bridged: Any) -> Block:
     shares_norm = "ln2" not in dict(bridged.named_children())
     mlp_input = f"blocks.{layer}.{'ln1' if shares_norm else 'ln2'}.hook_in"
     norm = Norm.of(normalise, width, normalise.weight.device)
-    return Block(bridged.attn, normalise, norm, mlp_input, shares_norm, heads, head_width)
-
-
-@dataclass
-class Written:
-    """What the sources wrote in some runs. A head's output is kept as its z, which is far smaller."""
-
-    embedding: Float[Tensor, "run token d_model"] = field(init=False)
-    z: list[Float[Tensor, "run token head d_head"]] = field(default_factory=list)
-    mlps: list[Float[Tensor, "run token d_model"]] = field(default_factory=list)
+    return Block(bridged.attn, bridged.mlp, normalise, norm, mlp_input, shares_norm, heads, head_width)
 
 
 class Wires:
     """What happens at each source and destination of one forward. A method may return a replacement, as a hook does."""
 
-    def __init__(self, model: Model, branches: Branches) -> None:
+    def __init__(self, model: Model) -> None:
         self.model = model
-        self.branches = branches
         self.blocks = blocks_of(model)
         # The input of the block that is running.
         self.stream = torch.empty(0)
 
-    def embedded(self, embedding: Float[Tensor, "1 slot d_model"]) -> Tensor:
+    def embedded(self, embedding: Float[Tensor, "row token d_model"]) -> Tensor:
         return embedding
 
-    def heads_read(self, layer: int, port: str, projected: Float[Tensor, "1 slot head d_head"]) -> Tensor:
+    def heads_read(self, layer: int, port: str, projected: Float[Tensor, "row token head d_head"]) -> Tensor:
         return projected
 
-    def heads_wrote(self, layer: int, z: Float[Tensor, "1 slot head d_head"]) -> None:
+    def heads_wrote(self, layer: int, z: Float[Tensor, "row token head d_head"]) -> None:
         pass
 
-    def mlp_wrote(self, layer: int, output: Float[Tensor, "1 slot d_model"]) -> None:
+    def mlp_wrote(self, layer: int, output: Float[Tensor, "row token d_model"]) -> None:
         pass
 
-    def reads(self, layer: int, stream: Float[Tensor, "1 slot d_model"]) -> Tensor:
+    def reads(self, layer: int, stream: Float[Tensor, "row token d_model"]) -> Tensor:
         """The input of a layer's MLP or, past the last layer, of the logits."""
         return stream
 
-    def run(self) -> Float[Tensor, "run pair"]:
-        """The margins."""
+    def hooks(self) -> dict[str, Hook]:
+        """For a forward that runs within `attached`."""
         hooks: dict[str, Hook] = {"ln_final.hook_in": partial(self.reads, len(self.blocks))}
+        for layer, block in enumerate(self.blocks):
+            hooks[f"blocks.{layer}.hook_in"] = partial(self._enter, layer)
+            hooks[block.mlp_input] = partial(self.reads, layer)
+            if block.shares_norm:
+                # What `reads` gave that norm is for the MLP alone.
+                hooks[f"blocks.{layer}.attn.hook_in"] = partial(self._normed_again, block)
+        return hooks
+
+    @contextmanager
+    def attached(self) -> Iterator[None]:
         with ExitStack() as undo:
             for layer, block in enumerate(self.blocks):
-                hooks[f"blocks.{layer}.hook_in"] = partial(self._enter, layer)
-                hooks[f"blocks.{layer}.hook_mlp_out"] = partial(self.mlp_wrote, layer)
-                hooks[block.mlp_input] = partial(self.reads, layer)
-                if block.shares_norm:
-                    # What `reads` gave that norm is for the MLP alone.
-                    hooks[f"blocks.{layer}.attn.hook_in"] = partial(self._normed_again, block)
                 for port in PORTS:
                     undo.enter_context(_after(getattr(block.attention, port), partial(self._project, layer, port)))
-                entering = partial(self._leave_heads, layer)
-                undo.enter_context(block.attention.o.register_forward_pre_hook(entering))
+                undo.enter_context(block.attention.o.register_forward_pre_hook(partial(self._leave_heads, layer)))
+                undo.enter_context(_after(block.mlp, partial(self.mlp_wrote, layer)))
                 undo.enter_context(_ungrouped(block))
-            return self.branches.margins(self.model.forward(self.branches.batch, hooks=hooks).logits)
+            yield
+
+    def destinations(self, layer: int, port: str | None = None) -> slice:
+        """The numbers of a port of the layer's heads. With no port, of its MLP or, past the last layer, the logits."""
+        heads = self.model.shape.heads
+        first = layer * (len(PORTS) * heads + 1)
+        if port:
+            first += PORTS.index(port) * heads
+        elif layer < len(self.blocks):
+            first += len(PORTS) * heads
+        return slice(first, first + (heads if port else 1))
 
     def _enter(self, layer: int, stream: Tensor) -> Tensor:
         stream = stream.to(self.blocks[layer].norm.gain.device)  # the block before may be on another
@@ -180,7 +150,7 @@ class Wires:
         self.heads_wrote(layer, self.blocks[layer].by_head(inputs[0].flatten(2)))
 
 
-def _after(module: Any, change: Callable[[Tensor], Tensor]) -> Any:
+def _after(module: Any, change: Hook) -> Any:
     return module.register_forward_hook(lambda _module, _inputs, output: change(output))
 
 
