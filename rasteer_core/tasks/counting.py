@@ -10,7 +10,7 @@ from itertools import product
 from rasteer_core.tasks.parentheses import DEPTHS
 from rasteer_core.tasks.task import SPLITS, Example, Task
 
-_NAMES = ("max", "min", "abs", "str", "int", "len", "sum", "round", "float", "list")
+NAMES = ("max", "min", "abs", "str", "int", "len", "sum", "round", "float", "list")
 _ARGUMENTS = (0, 1, 2)
 # Train, dev and test rows for each combination of the factors.
 _SIZES = (12, 4, 8)
@@ -30,10 +30,10 @@ def counting_task(seed: int) -> Task:
 
 def _draw(rng: random.Random, depth: int, closed: int, plain: int, split: str) -> Example:
     """Such as `x = max(abs(292), str(17, int(175`, where `abs(292)` is closed and `17` is plain."""
-    finished = [f"{rng.choice(_NAMES)}({_number(rng)}), " for _ in range(closed)]
+    finished = [f"{rng.choice(NAMES)}({_number(rng)}), " for _ in range(closed)]
     finished += [f"{_number(rng)}, " for _ in range(plain)]
     rng.shuffle(finished)
-    names = rng.choices(_NAMES, k=depth)
+    names = rng.choices(NAMES, k=depth)
     arguments = [""] * depth
     for argument in finished:
         arguments[rng.randrange(depth)] += argument

@@ -13,6 +13,7 @@ import pandas as pd
 
 from rasteer_core.errors import RasteerError, require_range
 from rasteer_core.tasks.arithmetic import OPERATIONS, arithmetic_task
+from rasteer_core.tasks.breaking import decoys_task, distance_task
 from rasteer_core.tasks.code import code_task, mixed_task
 from rasteer_core.tasks.contrasts import greater_than_task, ioi_task, verb_choice_task
 from rasteer_core.tasks.counting import counting_task
@@ -38,6 +39,8 @@ BUILT_IN: dict[str, Callable[[int], Task]] = {
     DEFAULT_TASK: parentheses_task,
     "deep-parentheses": deep_task,
     "counting": counting_task,
+    "decoys": decoys_task,
+    "distance": distance_task,
     "code": code_task,
     "mixed": mixed_task,
     "ioi": ioi_task,

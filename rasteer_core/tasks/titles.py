@@ -8,6 +8,8 @@ _ABOUT = {
     "parentheses": ("Closing parentheses", "Close every open parenthesis at once. In 3-paren, three are open."),
     "deep-parentheses": ("Deep parentheses", "Close five to eight parentheses at once. In 5-paren, five are open."),
     "counting": ("Counting brackets", "Close the open parentheses, among others that are closed already."),
+    "decoys": ("Decoy brackets", "Close the open parentheses, and not those in a string or a comment."),
+    "distance": ("Distant brackets", "Close the open parentheses after up to 32 arguments."),
     "code": ("Parentheses in real code", "Close the parentheses in lines from Python's own library."),
     "mixed": ("Parentheses, mixed", "Close the parentheses in the paper's prompts, in varied ones and in real code."),
     "ioi": (
