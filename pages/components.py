@@ -5,7 +5,8 @@ import streamlit as st
 from rasteer_core.analyses.effects.effects import effects
 from rasteer_core.analyses.scan import figures
 from rasteer_core.analyses.scan.ranking import Ranking
-from rasteer_core.analyses.scan.words import gate_notes, reliability_sentence
+from rasteer_core.analyses.scan.scan import gate_notes
+from rasteer_core.analyses.scan.words import reliability_sentence
 from rasteer_core.components import KINDS
 from rasteer_core.dashboard.panels.by_hand import component_field
 from rasteer_core.dashboard.panels.effects import effect_shown, effects_panel

@@ -19,7 +19,6 @@ from rasteer_core.analyses.explain.verdict import diagnose, ladder_heads
 from rasteer_core.analyses.fit.fit import Fit, fit
 from rasteer_core.analyses.fit.rivals import can_be_fitted, closes_brackets, early_closes, token_biases
 from rasteer_core.analyses.inspect.inspection import Inspection, inspect
-from rasteer_core.analyses.inspect.mlp_inspection import inspect_mlp
 from rasteer_core.analyses.mechanism.contrasts import chosen_answers
 from rasteer_core.analyses.mechanism.mechanism import Mechanism, Tuning, mechanism, top_heads, tuning
 from rasteer_core.analyses.mechanism.survey import Survey
@@ -393,8 +392,6 @@ class Study:
             result = tuning(setup, setup.shape.find(component).name, by, setup.intervention_of(plan)).compute()
             return replace(result, survey=self._noted(result.survey))
         ask = Ask(prompt, expect, against).on(setup.task)
-        if (found := setup.shape.find(component)).kind == "mlp":
-            return inspect_mlp(setup, found.layer, ask, setup.intervention_of(plan)).compute()
         return inspect(setup, setup.shape.find(component), ask, setup.intervention_of(plan)).compute()
 
     @notebook_progress()

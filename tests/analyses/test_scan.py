@@ -7,8 +7,7 @@ import pytest
 
 from rasteer_core import RasteerError, Scoring, Study
 from rasteer_core.analyses.scan.passes import scanning
-from rasteer_core.analyses.scan.scan import Scan
-from rasteer_core.analyses.scan.words import gate_notes
+from rasteer_core.analyses.scan.scan import Scan, gate_notes
 from rasteer_core.method import neuron_filter
 from rasteer_core.study import setup_of
 from rasteer_core.tasks.task import Task

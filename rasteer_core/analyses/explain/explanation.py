@@ -1,26 +1,29 @@
 """One prompt's margin, split into the direct effect of every component, and what the verdict adds to that."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
 from rasteer_core.analyses.common.display import Displayed
-from rasteer_core.analyses.common.parts import by_component
+from rasteer_core.analyses.common.parts import Charts, by_component, largest
 from rasteer_core.analyses.common.query import Query
 from rasteer_core.analyses.common.question import Ask, encode_ask
 from rasteer_core.analyses.common.setup import Result, Setup
-from rasteer_core.analyses.explain import passes
-from rasteer_core.analyses.explain import words as view
+from rasteer_core.analyses.explain import figures, passes
 from rasteer_core.analyses.explain.line import Line
 from rasteer_core.analyses.explain.prediction import Prediction, describe
 from rasteer_core.components import Component
+from rasteer_core.drawing.style import signed_head_maps
 from rasteer_core.engine.models.facts import warnings_about
 from rasteer_core.intervention import UNSTEERED, Intervention
-from rasteer_core.method.judge import bracket_outcome
+from rasteer_core.method.judge import LATE, bracket_outcome
+from rasteer_core.text.labels import counted, listed, quoted, some_of
 
 TOKEN_BIASES = "token biases"
+_SHOWN_PARTS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,10 +89,6 @@ class Explanation(Displayed, Prediction):
     interventions: pd.DataFrame | None = None
     line: Line | None = None
 
-    sentence = property(view.sentence)
-    summary = view.summary
-    charts = view.charts
-
     @property
     def bracket_outcome(self) -> str | None:
         if not self.expects_closers or self.is_right is None or not (self.is_right or self.line):
@@ -115,7 +114,8 @@ class Explanation(Displayed, Prediction):
         return {name: value for name, value in values.items() if value}
 
     def part(self, component: Component) -> float:
-        return float((self.heads if component.kind == "head" else self.neurons)[component.layer, component.number])
+        bank = (self.heads if component.kind == "head" else self.neurons)[component.layer]
+        return float(bank[component.units].sum(dtype=np.float64))
 
     @property
     def parts(self) -> pd.DataFrame:
@@ -135,6 +135,79 @@ class Explanation(Displayed, Prediction):
         added = [self.embedding, *layers, self.final_bias + sum(self.corrections.values())]
         after = ["embed", *map(str, range(len(layers))), "out"]
         return pd.DataFrame({"after": after, "added": added, "margin": np.cumsum(added)})
+
+    @property
+    def sentence(self) -> str:
+        """What the model says, and the verdict."""
+        if self.is_right and self.expects_closers and self.line and not self.line.balanced:
+            return f"{self.outcome}. But it goes on {self.line.ending}."
+        if self.is_right is not False:
+            return f"{self.outcome}."
+        sentences = [f"{self.outcome}.", self.verdict_sentence, self.culprits_sentence]
+        if self.bracket_outcome == LATE:
+            sentences.insert(
+                1, "It closes the rest later, so this is a mistake only by the paper's rule of closing all at once."
+            )
+        return " ".join(filter(None, sentences))
+
+    @property
+    def _mends(self) -> str:
+        return "closes every bracket at once" if self.bracket_outcome == LATE else "makes it right"
+
+    @property
+    def verdict_sentence(self) -> str:
+        """What turning up the reliable heads did to a wrong answer."""
+        mends = self._mends
+        if self.rescue:
+            ranks = "ranks" if len(self.rescuers) == 1 else "rank"
+            heads = f"{some_of(self.rescuers, 6)}, which {ranks} highest over the whole task,"
+            scale = self.rescue.scale
+            return f"Its reliable heads are overshadowed: multiplying the output of {heads} by {scale:g} {mends}."
+        if self.verdict and not self.reliable_heads:
+            return "There is no reliable support: the scan found no reliable head on this task."
+        if self.verdict:
+            heads = counted(len(self.reliable_heads or ()), "reliable head")
+            return f"There is no reliable support: no tried way of turning up the task's {heads} {mends}."
+        if self.in_task is False:
+            task = self.provenance.get("task", "")
+            return (
+                f"There is no verdict: the heads were ranked on the task {task}, and none of its rows has the answer "
+                f"{quoted(self.answer or '')}. Choose a task that has it."
+            )
+        return f"A verdict needs {'a scan of this task' if self.reliable_heads is None else 'the weights'}."
+
+    @property
+    def culprits_sentence(self) -> str:
+        if not self.culprits:
+            return ""
+        also = "also " if self.rescue else ""
+        return f"Halving {listed(self.culprits)}, chosen knowing the answer, {also}{self._mends}."
+
+    def summary(self) -> tuple[str, pd.DataFrame]:
+        table = self.parts.rename(columns={"value": "direct effect"})
+        if self.sensitivity is not None:
+            table = table.merge(self.sensitivity.rename(columns={"value": "sensitivity"}), how="left")
+        return self.sentence, largest(table, "direct effect", 5).round(3)
+
+    def charts(self) -> Charts:
+        shown = largest(self.parts, "value", _SHOWN_PARTS)
+        others = pd.DataFrame({"name": ["all others"], "value": [self.margin - shown["value"].sum()]})
+        parts = pd.concat([shown, others], ignore_index=True).assign(tag="")
+        named: Charts = {
+            "parts": lambda: figures.waterfall({"": parts}, {"": (self.subject, self.rival)}),
+            "heads": lambda: signed_head_maps("direct-effects", {"Direct effect": self.heads}, "Direct effect"),
+            "layers": lambda: figures.running_margin({"Unsteered": self.running_margin}),
+            "probabilities": lambda: figures.probabilities({"Unsteered": self.top}, self.expected),
+        }
+        if self.sources is not None:
+            named["sources"] = partial(figures.sources, self.tokens, self.sources, self.in_template)
+        gradient = self.gradient
+        if gradient is not None:
+            heads = by_component(self.heads, "head")
+            named["sensitivity"] = lambda: signed_head_maps("sensitivity", {"": gradient.heads}, "Sensitivity")
+            named["neurons"] = lambda: figures.largest_neurons(by_component(gradient.neurons, "neuron", _SHOWN_PARTS))
+            named["scatter"] = lambda: figures.part_against_sensitivity(heads, gradient.heads.ravel())
+        return named
 
 
 def explain(setup: Setup, ask: Ask, intervention: Intervention = UNSTEERED) -> Query[Explanation]:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from rasteer_core.analyses.common.query import Query
 from rasteer_core.analyses.common.setup import Result, Setup
-from rasteer_core.analyses.explain import words as view
 from rasteer_core.analyses.steer.generation import complete_all
 from rasteer_core.intervention import UNSTEERED, Intervention
 from rasteer_core.tasks.brackets import expected_closers, line_balances, line_outcome
+from rasteer_core.text.labels import quoted
 
 LINE_TOKENS = 16
 
@@ -20,7 +20,12 @@ class Line(Result):
     # It closed the wrong bracket, or ended the statement with some open. A line that is neither was cut short.
     broken: bool
 
-    ending = property(view.line_ending)
+    @property
+    def ending(self) -> str:
+        """The text and what became of the brackets, for a sentence."""
+        if self.balanced:
+            return f"{quoted(self.text)}, which balances"
+        return f"{quoted(self.text)}, which {'does not balance' if self.broken else 'leaves brackets open'}"
 
 
 def has_open_brackets(prompt: str) -> bool:

@@ -8,10 +8,10 @@ import numpy as np
 from rasteer_core.analyses.common.query import Query
 from rasteer_core.analyses.common.question import Ask, encode_ask
 from rasteer_core.analyses.common.setup import Result, Setup
-from rasteer_core.analyses.explain import words as view
 from rasteer_core.engine import lazy
 from rasteer_core.intervention import UNSTEERED, Intervention
 from rasteer_core.method.judge import Decision, Judgement, Step
+from rasteer_core.text.labels import quoted
 
 _TOP_TOKENS = 5
 _MOST_CANDIDATES = 6
@@ -51,8 +51,6 @@ class Prediction(Result):
     # True only in a result of an earlier release, which left some brackets to be judged by their line.
     by_line: bool = False
 
-    outcome = property(view.statement)
-
     @property
     def subject(self) -> str:
         return self.predicted if self.expected is None else self.expected
@@ -61,6 +59,34 @@ class Prediction(Result):
     def deciding(self) -> Decision:
         """As it is after `token_ids`, which end with what was fed."""
         return Decision((), self.subject_id, self.rival_id, self.margin)
+
+    @property
+    def outcome(self) -> str:
+        """What the model says, as the start of a sentence."""
+        said = quoted(self.said)
+        if self.forced:
+            return self._forced_outcome()
+        if self.is_right is False:
+            return f"The model says {said} instead of {quoted(self.answer or '')}"
+        start = f"The model is right: it says {said}" if self.is_right else f"The model says {said}"
+        if self.predicted != self.subject:
+            return start
+        where = "" if self.said == self.subject else f" with {quoted(self.subject)}"
+        return f"{start},{where} ahead of {quoted(self.rival)} by {self.margin:.2f}"
+
+    def _forced_outcome(self) -> str:
+        right = quoted(self.answer or "")
+        wrong = quoted(self.wrong_answer or "")
+        whole = self.whole_margin
+        words = f"In a forced choice the model takes {wrong} instead of {right}"
+        if self.is_right:
+            words = f"The model is right in a forced choice: it prefers {right} to {wrong} by {whole:.2f}"
+        if (self.margin > 0) != self.is_right:
+            pair = f"{quoted(self.subject)} over {quoted(self.rival)}"
+            words += f" (the whole answers' margin is {whole:+.2f}, but that of {pair} is {self.margin:+.2f})"
+        if self.predicted not in (self.subject, self.rival):
+            words += f" (its likeliest token of all is {quoted(self.predicted)})"
+        return words
 
 
 def said_in(judgement: Judgement) -> tuple[int, ...]:
@@ -94,7 +120,7 @@ def describe(setup: Setup, ask: Ask, judgement: Judgement) -> dict[str, Any]:
     if len(judgement.answer) > 1:
         warnings = [
             *warnings,
-            view.deciding_note(answer, len(judgement.answer), *map(tokenizer.spell, ([subject], fed))),
+            _deciding_note(answer, len(judgement.answer), *map(tokenizer.spell, ([subject], fed))),
         ]
     return {
         "prompt": ask.prompt,
@@ -120,6 +146,11 @@ def describe(setup: Setup, ask: Ask, judgement: Judgement) -> dict[str, Any]:
         "expects_closers": expects_closers,
         "forced": bool(row.wrong),
     }
+
+
+def _deciding_note(answer: str, length: int, token: str, fed: str) -> str:
+    after = f", once the model has been fed {quoted(fed)}" if fed else ""
+    return f"{quoted(answer)} takes {length} tokens. It is judged whole, and explained at {quoted(token)}{after}."
 
 
 def _task_candidates(setup: Setup) -> list[int]:

@@ -1,35 +1,39 @@
-"""A close look at one head or neuron."""
+"""A close look at one head, neuron or MLP."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from rasteer_core.analyses.common.display import Displayed
-from rasteer_core.analyses.common.parts import by_component
+from rasteer_core.analyses.common.parts import Charts, by_component
 from rasteer_core.analyses.common.query import Query
 from rasteer_core.analyses.common.question import Ask
 from rasteer_core.analyses.common.setup import Result, Setup
-from rasteer_core.analyses.explain import passes as explain_passes
 from rasteer_core.analyses.explain.explanation import Explanation, explain, sensitivity
-from rasteer_core.analyses.inspect import words as view
+from rasteer_core.analyses.explain.figures import sources
+from rasteer_core.analyses.inspect import figures, passes
 from rasteer_core.components import Component
+from rasteer_core.drawing.style import signed_bars
 from rasteer_core.engine import lazy
 from rasteer_core.errors import OutOfMemoryError
 from rasteer_core.intervention import UNSTEERED, Intervention
 from rasteer_core.method.reading import FILTER_RANK
-from rasteer_core.method.row import Row
 
 _SHOWN_TOKENS = 10
 _SHOWN_CANDIDATES = 8
+_SHOWN_NEURONS = 12
+# The factor whose effect is followed through later layers.
+NUDGE = 1.5
 # The scales at which the margin is measured.
 DOSES = tuple(step / 4 for step in range(13))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Inspection(Displayed, Result):
-    """One head or neuron on one prompt. The margin is always between the same two tokens.
+    """One head, neuron or whole MLP on one prompt. The margin is always between the same two tokens.
 
     Attributes:
         part: Its direct effect: what it writes to the margin itself.
@@ -41,6 +45,7 @@ class Inspection(Displayed, Result):
         fed_by: The gradient of its part with respect to each earlier head's and MLP's scale.
         attention: For a head, token × token.
         sources: For a head, its part by the token that it was read from.
+        neurons: For an MLP, its neurons of largest direct effect.
 
     >>> study.inspect("L1H1", "print(str(42").margins["scale"].tolist()[:3]
     [0.0, 0.25, 0.5]
@@ -59,10 +64,8 @@ class Inspection(Displayed, Result):
     through: pd.DataFrame | None = None
     fed_by: pd.DataFrame | None = None
     sources: list[float] | None = None
+    neurons: pd.DataFrame | None = None
     warnings: list[str] = field(default_factory=list)
-
-    summary = view.inspection_summary
-    charts = view.inspection_charts
 
     @property
     def name(self) -> str:
@@ -86,34 +89,68 @@ class Inspection(Displayed, Result):
         table = self.candidates
         return table is not None and bool(table["near_top"].any() and table["near_bottom"].any())
 
+    def summary(self) -> tuple[str, pd.DataFrame]:
+        effects = {"direct effect": self.part, "sensitivity": self.sensitivity, "total effect": self.total_effect}
+        words = f"{self.name} writes {self.part:+.2f} to the margin itself"
+        if self.through is not None:
+            words += f", and multiplying it by {NUDGE} moves the margin by {self.through['change'].sum():+.2f}"
+        return f"{words}.", pd.DataFrame([effects]).round(3)
+
+    def charts(self) -> Charts:
+        named: Charts = {}
+        if self.through is not None and self.margins is not None:
+            now = self.provenance["settings"].get("scales", {}).get(self.name, 1.0)
+            # Earlier parts change only with the final norm's divisor, and nothing passes through them.
+            opens = dict(zip(self.through["name"], self.through["opens"], strict=True))
+            place = Component.parse(opens.get(self.name, self.name))[:2]  # an MLP is where its neurons are
+            is_later = [bool(name) and Component.parse(name)[:2] > place for name in self.through["opens"]]
+            named["pathways"] = partial(figures.pathways, self.name, self.fed_by, self.through[is_later])
+            named["scale"] = partial(figures.margin_by_scale, self.margins, now)
+        named["tokens"] = partial(figures.token_logits, self.top, self.bottom)
+        if self.attention is not None and self.tokens:
+            named["attention"] = partial(figures.attention, self.tokens, self.attention, self.in_template)
+        if self.sources is not None and self.tokens:
+            named["sources"] = partial(sources, self.tokens, self.sources, self.in_template)
+        if self.neurons is not None:
+            names = self.neurons["name"].tolist()
+            named["neurons"] = partial(signed_bars, "neurons", names, self.neurons, "part", "Direct effect")
+        return named
+
 
 def inspect(setup: Setup, component: Component, ask: Ask, active: Intervention = UNSTEERED) -> Query[Inspection]:
+    name = component.name
+    kind, layer = component.bank
+    # Its own scale is left out of what it says: that would only stretch its logits, or at 0 erase them.
+    others = active.with_scales({name: 1.0})
+
     def run() -> Inspection:
         runner = setup.runner
-        name = component.name
         explanation = explain(setup, ask, active).compute()
         tokens = tuple(explanation.token_ids or ())
         deciding = explanation.deciding
-        logits, attention = explain_passes.explaining.read_component(runner, tokens, active, component)
+        logits, attention = passes.reading.read_component(runner, tokens, others, component)
         order = np.argsort(-logits, kind="stable")
         doses = [(tokens, active.with_scales({name: dose})) for dose in DOSES]
         margins = lazy.forward.read_logits(runner, doses, lambda _, dosed: deciding.margin_in(dosed))
         measured: dict[str, Any] = {"warnings": explanation.warnings}
         try:
-            measured["sensitivity"] = sensitivity(setup, ask, active).compute().of(component)
-            feeding = _by_layer(
-                *explain_passes.explaining.sensitivities(runner, tokens, active, deciding, component).values()
-            )
-            measured["fed_by"] = feeding[(feeding["value"] != 0) & (feeding["opens"] != name)].reset_index(drop=True)
+            gradient = sensitivity(setup, ask, active).compute()
+            by_unit = (gradient.heads if kind == "head" else gradient.neurons)[layer]
+            # An MLP's scale multiplies those of its neurons.
+            by_unit = by_unit * setup.shape.factors(others.scales)[component.bank]
+            measured["sensitivity"] = float(by_unit[component.units].sum())
+            feeding = _by_layer(*passes.reading.feeding(runner, tokens, active, deciding, component))
+            is_earlier = (feeding["value"] != 0) & (feeding["name"] != name) & (feeding["opens"] != name)
+            measured["fed_by"] = feeding[is_earlier].reset_index(drop=True)
         except OutOfMemoryError as error:
-            measured["warnings"] = [
-                *explanation.warnings,
-                f"There is no sensitivity, and nothing on what feeds it. {error}",
-            ]
+            lacking = f"There is no sensitivity, and nothing on what feeds it. {error}"
+            measured["warnings"] = [*explanation.warnings, lacking]
         if component.kind == "neuron":
             measured["candidates"] = _candidate_table(setup, logits)
+        elif component.kind == "mlp":
+            measured["neurons"] = _largest_neurons(explanation, layer)
         elif explanation.head_sources is not None:
-            measured["sources"] = explanation.head_sources[component.layer, component.number].tolist()
+            measured["sources"] = explanation.head_sources[layer, component.number].tolist()
         return Inspection(
             top=_token_table(setup, order[:_SHOWN_TOKENS], logits),
             bottom=_token_table(setup, order[: -_SHOWN_TOKENS - 1 : -1], logits),
@@ -123,22 +160,28 @@ def inspect(setup: Setup, component: Component, ask: Ask, active: Intervention =
             tokens=explanation.tokens,
             in_template=explanation.in_template,
             margins=pd.DataFrame({"scale": DOSES, "margin": margins}),
-            through=_changes(setup, explanation, active.multiplied([name], view.NUDGE)),
+            through=_changes(setup, explanation, active.multiplied([name], NUDGE)),
             **measured,
         )
 
-    settings = ask.settings(component=component.name, **(active.settings if active else {}))
-    return setup.query("inspection", settings, Inspection, run)
+    settings = ask.settings(component=name, **(active.settings if active else {}))
+    return setup.query("mlp-inspection" if component.kind == "mlp" else "inspection", settings, Inspection, run)
 
 
 def _changes(setup: Setup, before: Explanation, nudged: Intervention) -> pd.DataFrame:
     """How every part of the margin between the same two tokens changes."""
-    row = Row(tuple(before.token_ids or ()), ((before.subject_id,),), rival=(before.rival_id,))
-    after, parts, _ = explain_passes.explaining.judge_with_parts(setup.runner, row, nudged)
-    table = _by_layer(parts.heads - before.heads, parts.neurons - before.neurons).rename(columns={"value": "change"})
+    tokens = tuple(before.token_ids or ())
+    margin, heads, neurons = passes.reading.direct_effects(setup.runner, tokens, nudged, before.deciding)
+    table = _by_layer(heads - before.heads, neurons - before.neurons).rename(columns={"value": "change"})
     # What is left is the embedding and the biases, which change only as the norms' divisors do, and any logit cap.
-    table.loc[len(table)] = ("the rest", after.deciding.margin - before.margin - table["change"].sum(), "")
+    table.loc[len(table)] = ("the rest", margin - before.margin - table["change"].sum(), "")
     return table
+
+
+def _largest_neurons(explanation: Explanation, layer: int) -> pd.DataFrame:
+    parts = explanation.neurons[layer].astype(float)
+    numbers = np.argsort(-np.abs(parts), kind="stable")[:_SHOWN_NEURONS].tolist()
+    return pd.DataFrame({"name": [Component(layer, "neuron", n).name for n in numbers], "part": parts[numbers]})
 
 
 def _by_layer(heads: np.ndarray, neurons: np.ndarray) -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """The scored components in order, and the settings that scored them."""
 
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,16 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from rasteer_core.analyses.common.display import Displayed
-from rasteer_core.analyses.scan import words as view
+from rasteer_core.analyses.common.parts import Charts
+from rasteer_core.analyses.scan import figures
 from rasteer_core.components import KINDS, Component
 from rasteer_core.errors import RasteerError, require_choice, require_range
 from rasteer_core.method.promotion import HIGHEST_TAU, LOWEST_TAU, METRICS
 from rasteer_core.method.ranking import tag_of
 from rasteer_core.plan import MAX_SCALE, Plan
+from rasteer_core.text.labels import counted, listed
+
+_MOST_NAMED = 4
 
 
 @dataclass(frozen=True)
@@ -70,10 +74,6 @@ class Ranking(Displayed):
     metrics: dict[str, Float[np.ndarray, "component subtask"]]
     scoring: Scoring
     provenance: dict[str, Any]
-
-    sentence_on = view.sentence_on
-    summary = view.summary
-    charts = view.charts
 
     @property
     def has_generality(self) -> bool:
@@ -153,6 +153,46 @@ class Ranking(Displayed):
                 "neurons": np.bincount(self.generality[~is_head], minlength=levels),
             }
         )
+
+    def sentence_on(self, kinds: str) -> str:
+        """How many of the `kinds`, "heads" or "neurons", are reliable, and which is the best.
+
+        >>> study.scan().rank().sentence_on("heads")
+        '... sound head... among ...'
+        """
+        (kind,) = KINDS[kinds]
+        scored = self.of_kind(kinds)
+        if not scored:
+            return f"No {kind} passes the filter, so none is scored."
+        place = self.places[scored[0]]
+        counts = self.generality_counts[kinds]
+        metric = str(self.scoring.metric)
+        best = f"{scored[0].name} ({'F1' if metric == 'f1' else metric} {self.metrics[metric][place].mean():.2f})"
+        if not self.has_generality:
+            return (
+                f"{counted(counts[1], f'reliable {kind}')} among {len(scored):,}. The first in the ranking is {best}."
+            )
+        where = [name for name, reliable in zip(self.subtasks, self.reliable[place], strict=True) if reliable]
+        on = counted(len(where), "sub-task") if len(where) > _MOST_NAMED else listed(where) or "no sub-task"
+        reliable = f"{counted(counts[2:].sum(), f'sound {kind}')} and {counted(counts[1], 'specialist')}"
+        return f"{reliable} among {len(scored):,}: the best, {best}, is reliable on {on}."
+
+    def summary(self) -> tuple[str, pd.DataFrame]:
+        heads = self.table.dropna(axis=1, how="all").query("kind == 'head'")
+        return self.sentence_on("heads"), heads.filter(["name", "tag", "generality", *METRICS]).head(5).round(3)
+
+    def charts(self) -> Charts:
+        table = self.table
+        threshold = self.scoring.accuracy_threshold
+        shape = figures.shape_of_heads(head.name for head in self.of_kind("heads"))
+        named: Charts = {
+            "heads": partial(figures.head_accuracy, table, shape, threshold),
+            "scatter": partial(figures.precision_recall, table),
+            "spread": partial(figures.accuracy_histograms, table, "head", threshold),
+        }
+        if self.of_kind("neurons"):
+            named["neurons"] = partial(figures.neuron_accuracy, table, 1, threshold)
+        return named
 
 
 def top_plan(order: list[Component], k: int, scale: float, provenance: dict[str, Any], **how: str) -> Plan:

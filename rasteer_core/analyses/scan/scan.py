@@ -5,21 +5,23 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property, lru_cache, partial
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from rasteer_core.analyses.common.display import Displayed
+from rasteer_core.analyses.common.parts import Charts
 from rasteer_core.analyses.common.query import Query
 from rasteer_core.analyses.common.setup import Result, Setup
 from rasteer_core.analyses.scan import passes
-from rasteer_core.analyses.scan import words as view
 from rasteer_core.analyses.scan.ranking import Ranking, Scoring
 from rasteer_core.components import Component
 from rasteer_core.errors import RasteerError
-from rasteer_core.method.accuracy import share_by_subtask
+from rasteer_core.method.accuracy import GATE_RANK, share_by_subtask
 from rasteer_core.method.promotion import promotion_scores
 from rasteer_core.method.ranking import rank_order
 from rasteer_core.tasks.encoding import has_fixed_answers
 from rasteer_core.tasks.task import Task
+from rasteer_core.text.labels import counted
 
 _NEURONS_AT_ONCE = 256
 
@@ -52,9 +54,6 @@ class Scan(Displayed, Result):
     signs: Int[np.ndarray, "prompt neuron"] | None = None
     promotion_by_sign: Float[np.ndarray, "2 neuron target"] | None = None
 
-    summary = view.scan_summary
-    charts = view.scan_charts
-
     def __post_init__(self) -> None:
         expected = (len(self.subtask_of), len(self.names))
         by_sign = 0 if self.signs is None else self.signs.shape[1]
@@ -79,6 +78,13 @@ class Scan(Displayed, Result):
         'recall'
         """
         return self._remembered_rank(scoring or Scoring())
+
+    def summary(self) -> tuple[str, pd.DataFrame]:
+        sentence, table = self.rank().summary()
+        return " ".join([sentence, *gate_notes(self, self.rank().scoring)]), table
+
+    def charts(self) -> Charts:
+        return self.rank().charts()
 
     @cached_property
     def _remembered_rank(self) -> Callable[[Scoring], Ranking]:
@@ -118,6 +124,20 @@ class Scan(Displayed, Result):
             scoring=scoring,
             provenance=self.provenance | {"settings": asdict(scoring)},
         )
+
+
+def gate_notes(scan: Scan, scoring: Scoring) -> list[str]:
+    """A head may always prefer the right answer and never rank it highly. Then the gate hides every one."""
+
+    def reliable_heads(gate: bool) -> int:
+        return int(scan.rank(replace(scoring, gate=gate)).generality_counts["heads"][1:].sum())
+
+    if reliable_heads(scoring.gate) or not reliable_heads(False):
+        return []
+    return [
+        f"The gate counts a prompt only if the answer is among a head's top {GATE_RANK} tokens. Without it, "
+        f"{counted(reliable_heads(False), 'head')} would be reliable."
+    ]
 
 
 def can_be_scanned(task: Task) -> bool:

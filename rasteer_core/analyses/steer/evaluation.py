@@ -11,9 +11,12 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from rasteer_core.analyses.common.display import Displayed
+from rasteer_core.analyses.common.parts import Charts
 from rasteer_core.analyses.common.query import Derivation, Query, derived
 from rasteer_core.analyses.common.setup import Result, Setup
-from rasteer_core.analyses.steer import words as view
+from rasteer_core.analyses.steer.figures import accuracy_bars
+from rasteer_core.analyses.steer.words import change_sentence, fall_sentences
+from rasteer_core.drawing.style import Chart
 from rasteer_core.engine import lazy
 from rasteer_core.engine.progress import stage
 from rasteer_core.errors import require_choice, require_range
@@ -21,7 +24,8 @@ from rasteer_core.intervention import UNSTEERED, Intervention, steers
 from rasteer_core.method.intervals import wilson
 from rasteer_core.tasks.levels import SUBTASK, factors_of, levels_by
 from rasteer_core.tasks.model_text import id_texts, with_id_texts
-from rasteer_core.tasks.task import ALL, FORCED_CHOICE, SPLITS, TOP_1, Example
+from rasteer_core.tasks.task import ALL, FORCED_CHOICE, SPLITS, TOP_1, Example, accuracy_name
+from rasteer_core.text.labels import plain_html
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,11 +154,6 @@ class Evaluation(Displayed):
     examples: Sequence[Example] = ()
     by: str | None = None
 
-    sentence = property(view.accuracy_sentence)
-    summary = view.accuracy_summary
-    chart = view.accuracy_chart
-    charts = view.accuracy_charts
-
     @property
     def is_steered(self) -> bool:
         return steers(self.provenance["settings"])
@@ -218,6 +217,41 @@ class Evaluation(Displayed):
         )
         factors = pd.DataFrame([dict(row.factors) for row in rows])
         return table.join(factors.rename(columns=lambda name: f"{name} (factor)" if name in table else name))
+
+    @property
+    def sentence(self) -> str:
+        was = self.unsteered
+        now = self.steered
+        what = f"mean {accuracy_name(self.provenance['settings']['split'], self.measure)}"
+        if self.by:
+            what += f", with each level of {self.by} counted equally,"
+        is_forced = self.measure == FORCED_CHOICE
+        if not self.is_steered:
+            top1 = f" Top-1 accuracy is {was.by_top1().mean:.1%}." if is_forced else ""
+            return f"Unsteered, {what} is {was.mean:.1%}.{top1}"
+        sentences = [change_sentence(what, was.mean, now.mean, was.correct, now.correct)]
+        sentences += fall_sentences(self.before, self.after, self.by)
+        if is_forced:
+            sentences.append(f"Top-1 accuracy went from {was.by_top1().mean:.1%} to {now.by_top1().mean:.1%}.")
+        return " ".join(sentences)
+
+    def summary(self) -> tuple[str, pd.DataFrame]:
+        sides = ["before", "after"] if self.is_steered else ["before"]
+        table = self.table.filter(["subtask", *sides, *(f"top1_{side}" for side in sides), "n"]).head(8)
+        shares = {name: table[name].map("{:.1%}".format) for name in table.columns.drop(["subtask", "n"])}
+        return self.sentence, table.assign(**shares).rename(columns={"subtask": self.by or "subtask"})
+
+    def chart(self, random: pd.DataFrame | None = None, biased: "Evaluation | None" = None) -> Chart:
+        split = self.provenance["settings"]["split"]
+        steered = self.steered.table if self.is_steered else None
+        chart = accuracy_bars(split, self.unsteered.table, steered, random, biased.steered.table if biased else None)
+        chart.figure.layout.yaxis.title.text = f"{split.title()} accuracy, {self.measure}"
+        if self.by:
+            chart.figure.update_xaxes(title_text=plain_html(self.by), type="category")
+        return replace(chart, data=chart.data.assign(measure=self.measure))
+
+    def charts(self) -> Charts:
+        return {"accuracy": self.chart}
 
 
 @dataclass(frozen=True)

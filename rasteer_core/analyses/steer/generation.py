@@ -4,19 +4,24 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+import pandas as pd
+
 from rasteer_core.analyses.common.display import Displayed
+from rasteer_core.analyses.common.parts import Charts
 from rasteer_core.analyses.common.query import Query
 from rasteer_core.analyses.common.setup import Result, Setup
 from rasteer_core.analyses.steer import passes
-from rasteer_core.analyses.steer import words as view
+from rasteer_core.analyses.steer.generation_figures import continuations
 from rasteer_core.engine import lazy
 from rasteer_core.engine.progress import stage
 from rasteer_core.errors import OutOfMemoryError, require_range, require_type
 from rasteer_core.intervention import UNSTEERED, Intervention, steers
 from rasteer_core.method.row import Tokens
 from rasteer_core.tasks.brackets import is_bracket_fault, line_balances, read_brackets
+from rasteer_core.text.labels import counted, quoted
 
 MAX_NEW_TOKENS = 4096
+_SHOWN_CHARACTERS = 100
 _BRACKET = re.compile(r"[][(){}]")
 _UNFINISHED = re.compile(r"(\\x[0-9a-f]{2})+$")
 # Whether a prompt and its continuation so far need go no further.
@@ -63,10 +68,6 @@ class Generation(Displayed, Result):
     unsteered_pieces: list[str]
     guarded_steps: list[int]
 
-    sentence = property(view.generation_sentence)
-    summary = view.generation_summary
-    charts = view.generation_charts
-
     @property
     def text(self) -> str:
         return "".join(self.pieces)
@@ -97,6 +98,39 @@ class Generation(Displayed, Result):
     @property
     def is_steered(self) -> bool:
         return self.first_difference is not None or steers(self.provenance.get("settings", {}))
+
+    @property
+    def sentence(self) -> str:
+        """What steering changed, and whether the line's brackets balance, where either applies."""
+        sentences = []
+        place = self.first_difference
+        if place is not None:
+            steered, unsteered = (
+                quoted(pieces[place]) if place < len(pieces) else "the end of the text"
+                for pieces in (self.pieces, self.unsteered_pieces)
+            )
+            sentences.append(f"Token {place + 1} is the first to differ: {steered}, not {unsteered}.")
+        elif self.is_steered:
+            sentences.append("Steering changed nothing.")
+        if self.has_brackets:
+            state = "balanced" if self.balanced else "unbalanced"
+            sentences.append(f"The prompt's line ends with its brackets {state}.")
+        return " ".join(sentences) or f"The model added {counted(len(self.pieces), 'token')}."
+
+    @property
+    def _sides(self) -> dict[str, list[str]]:
+        steered = {"Steered": self.pieces} if self.is_steered else {}
+        return {"Unsteered": self.unsteered_pieces} | steered
+
+    def summary(self) -> tuple[str, pd.DataFrame]:
+        texts = {side: "".join(pieces) for side, pieces in self._sides.items()}
+        shown = [
+            repr(text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}…") for text in texts.values()
+        ]
+        return self.sentence, pd.DataFrame({"side": list(texts), "continuation": shown})
+
+    def charts(self) -> Charts:
+        return {"tokens": lambda: continuations(self._sides, self.first_difference)}
 
 
 def generate(

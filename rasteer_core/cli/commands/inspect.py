@@ -4,8 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 import pandas as pd
 
-from rasteer_core.analyses.inspect.inspection import Inspection
-from rasteer_core.analyses.inspect.words import NUDGE
+from rasteer_core.analyses.inspect.inspection import NUDGE, Inspection
 from rasteer_core.analyses.mechanism.mechanism import Tuning
 from rasteer_core.cli.inputs import plan_of, prompt_of, study_of
 from rasteer_core.cli.output import Output, records

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 import pandas as pd
 
-from rasteer_core.analyses.scan.words import gate_notes
+from rasteer_core.analyses.scan.scan import gate_notes
 from rasteer_core.cli.inputs import scoring_of, study_of
 from rasteer_core.cli.output import Output, records
 from rasteer_core.method.promotion import METRICS

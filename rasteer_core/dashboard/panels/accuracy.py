@@ -67,7 +67,7 @@ def _result(visit: Visit, found: Evaluation, plan: Intervention, split: str) -> 
     with words:
         sentences = [found.sentence]
         if random is not None:
-            sentences.append(against_random(found, random, plan))
+            sentences.append(against_random(found.steered.mean, random, plan))
         if biased:
             sentences.append(against_biases(found, biased))
         prose(" ".join(sentences))

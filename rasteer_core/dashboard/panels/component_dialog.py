@@ -14,7 +14,6 @@ from rasteer_core.analyses.explain.explanation import explain
 from rasteer_core.analyses.explain.words import margin_sentence
 from rasteer_core.analyses.inspect import figures
 from rasteer_core.analyses.inspect.inspection import Inspection, inspect
-from rasteer_core.analyses.inspect.mlp_inspection import inspect_mlp
 from rasteer_core.analyses.mechanism.contrasts import obstacle
 from rasteer_core.analyses.mechanism.mechanism import Tuning
 from rasteer_core.analyses.mechanism.survey import survey
@@ -68,7 +67,7 @@ def _close(visit: Visit) -> None:
 def _mlp_body(visit: Visit, layer: int) -> None:
     name = f"MLP{layer}"
     _over_the_task(visit, name)
-    _on_this_prompt(visit, name, lambda ask: inspect_mlp(visit.setup, layer, ask, visit.intervention))
+    _on_this_prompt(visit, name, lambda ask: inspect(visit.setup, Component(layer, "mlp"), ask, visit.intervention))
 
 
 def _body(visit: Visit, component: Component) -> None:

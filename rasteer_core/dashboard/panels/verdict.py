@@ -5,7 +5,6 @@ from typing import Any
 import streamlit as st
 
 from rasteer_core.analyses.explain.explanation import Explanation
-from rasteer_core.analyses.explain.words import culprits_sentence, verdict_sentence
 from rasteer_core.analyses.mechanism.contrasts import obstacle
 from rasteer_core.analyses.mechanism.separation import Pair
 from rasteer_core.analyses.mechanism.survey import Survey, survey
@@ -31,7 +30,7 @@ def what_to_try(visit: Visit, explanation: Explanation) -> None:
     if explanation.is_right:
         prose("There is nothing to mend here. Edit the prompt, or choose another under Examples.")
         return
-    prose(verdict_sentence(explanation))
+    prose(explanation.verdict_sentence)
     if explanation.rescue and visit.ranking:
         k = explanation.rescue.top_k
         scale = explanation.rescue.scale
@@ -44,7 +43,7 @@ def what_to_try(visit: Visit, explanation: Explanation) -> None:
         start_fit(visit)
         st.switch_page("pages/steer.py")
     if explanation.culprits:
-        prose(culprits_sentence(explanation))
+        prose(explanation.culprits_sentence)
         settings = _by_hand(visit, explanation.culprits, CULPRIT_SCALE)
         names = (
             explanation.culprits[0] if len(explanation.culprits) == 1 else f"these {len(explanation.culprits)} heads"

@@ -1,14 +1,14 @@
-"""The forwards behind an explanation, and behind a close look at one component."""
+"""The forwards behind an explanation."""
 
 import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from rasteer_core.components import Component, Kind
+from rasteer_core.components import Kind
 from rasteer_core.engine.forward import margins_between, require_room_for_backward, run, run_taped
 from rasteer_core.engine.judging import judge_long_answers
-from rasteer_core.engine.models.decomposition import activations, decompose, final_direction, unit_parts
+from rasteer_core.engine.models.decomposition import decompose, final_direction, unit_parts
 from rasteer_core.engine.models.hooks import Hook
 from rasteer_core.engine.models.model import to_host
 from rasteer_core.engine.models.packing import Tokens, pad_rows
@@ -53,51 +53,16 @@ def judge_with_parts(
 
 
 def sensitivities(
-    runner: Runner,
-    tokens: Tokens,
-    intervention: Intervention,
-    deciding: Decision,
-    part_of: tuple[int, Kind, int | slice] | None = None,
+    runner: Runner, tokens: Tokens, intervention: Intervention, deciding: Decision
 ) -> dict[Kind, Float[np.ndarray, "layer component"]]:
-    """The gradient of the margin, or of some components' part of it, with respect to every scale.
-
-    `part_of` is one component, or a layer, a kind and a slice of those.
-    """
-    model = runner.model
-    require_room_for_backward(model, len(tokens))
+    """The gradient of the margin with respect to every scale."""
+    require_room_for_backward(runner.model, len(tokens))
 
     @torch.enable_grad()
     def work() -> dict[Kind, np.ndarray]:
         trace, tape = run_taped(runner, pad_rows([tokens]), intervention)
-        value = margins_between(trace.logits, [deciding])
-        if part_of is not None:
-            layer, kind, number = part_of
-            direction = final_direction(model, trace, deciding.expected, deciding.rival)
-            per_unit = unit_parts(model, trace, direction, layer, kind)
-            value = (activations(trace, layer, kind)[0, number] * per_unit[0, number]).sum()
-        return {kind: by_group[0] for kind, by_group in tape.effects(tape.backward(value)).items()}
-
-    return runner.call(work)
-
-
-def read_component(
-    runner: Runner, tokens: Tokens, intervention: Intervention, component: Component
-) -> tuple[Float[np.ndarray, " vocabulary"], Float[np.ndarray, "query key"] | None]:
-    """A head's lens logits and its attention, or a neuron's static projection."""
-    model = runner.model
-    layer, kind, number = component
-
-    def work() -> tuple[np.ndarray, np.ndarray | None]:
-        if kind == "neuron":
-            return to_host(runner.lens(model.neuron_weights(layer)[number])), None
-        patterns: list[Tensor] = []
-        hooks: dict[str, Hook] = {f"blocks.{layer}.attn.hook_pattern": patterns.append}
-        batch = pad_rows([tokens])
-        # Its own scale is left out: that would only stretch its logits, or at 0 erase them.
-        others = intervention.with_scales({component.name: 1.0})
-        z = run(runner, batch, [others], record=True, logits=False, hooks=hooks).z[layer][0, number]
-        output = z @ model.head_weights(layer)[number].to(z)
-        return to_host(runner.lens(output)), to_host(patterns[0][0, number].float())
+        margin = margins_between(trace.logits, [deciding])
+        return {kind: by_group[0] for kind, by_group in tape.effects(tape.backward(margin)).items()}
 
     return runner.call(work)
 
