@@ -49,9 +49,7 @@ def compare(model: str, prompts: int) -> None:
     heads = len(setup.shape.all_heads())
 
     def ours() -> np.ndarray:
-        estimates = []
-        attribute(setup.runner, items, lambda _, effects: estimates.append(effects["patching"][:heads]))
-        return np.mean(estimates, 0)
+        return np.mean([effects["patching"][:heads] for *_, effects in attribute(setup.runner, items)], 0)
 
     fast = sorted((measure(ours) for _ in range(3)), key=lambda run: run.seconds)[1]
     slow = measure(lambda: each_head_in_turn(bridge, items))

@@ -202,15 +202,26 @@ class Study:
 
     @notebook_progress()
     def ablate(
-        self, components: Sequence[str], *, replacement: str = "mean", keep: bool = False, prompts: int | None = None
+        self,
+        components: Sequence[str],
+        plan: Plan | None = None,
+        *,
+        replacement: str = "mean",
+        keep: bool = False,
+        at: str | int = "all",
+        split: str = "test",
+        prompts: int | None = None,
     ) -> Ablation:
         """Remove a set of components, and compare with random sets of that size.
 
         Args:
-            components: Their names, such as ["L9H10", "L10H3"].
-            replacement: What takes their place: "mean", "zero" or "counterfactual".
+            components: Any heads, neurons and whole MLPs, such as ["L9H10", "L6N705", "MLP8"].
+            plan: What to steer with, before and after.
+            replacement: What takes their place: "mean", "zero" or "counterfactual", which is activation patching.
             keep: Whether to keep these heads, and remove all the others.
-            prompts: How many test prompts to measure on. By default it is all.
+            at: "all" positions, the "last", or one by its number. BOS is 0, and -2 is the token before the last.
+            split: "train", "dev", "test" or "all".
+            prompts: How many of its prompts to measure on. By default it is all.
 
         Returns:
             Accuracy and margin, before and after.
@@ -218,7 +229,9 @@ class Study:
         >>> study.ablate(["L1H1"], replacement="zero").sentence
         'With L1H1 at zero values, ...'
         """
-        return self._noted(ablate(self._setup, components, replacement, keep, prompts).compute())
+        steering = self._setup.intervention_of(plan)
+        query = ablate(self._setup, components, replacement, keep, prompts, at=at, split=split, steering=steering)
+        return self._noted(query.compute())
 
     @notebook_progress()
     def evaluate(self, plan: Plan | None = None, *, split: str = "test", by: str | None = None) -> Evaluation:

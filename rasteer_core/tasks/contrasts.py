@@ -39,7 +39,9 @@ Draw = tuple[str, str, list[str], list[str]]
 
 
 def _task(name: str, seed: int, draws: dict[str, Callable[[random.Random], Draw]]) -> Task:
-    rng, seen, examples = random.Random(seed), set(), []
+    rng = random.Random(seed)
+    seen = set()
+    examples = []
     for split, size in zip(SPLITS, _SIZES, strict=True):
         for subtask, draw in list(draws.items()) * size:
             while (drawn := draw(rng))[0] in seen:
@@ -56,10 +58,8 @@ def ioi_task(seed: int) -> Task:
     def draw(rng: random.Random, receiver_first: bool) -> Draw:
         receiver, giver = rng.sample(_NAMES.split(), 2)
         pair = (receiver, giver) if receiver_first else (giver, receiver)
-        meeting, words = (
-            rng.choice(_MEETINGS),
-            {"place": rng.choice(_PLACES.split()), "thing": rng.choice(_THINGS.split())},
-        )
+        meeting = rng.choice(_MEETINGS)
+        words = {"place": rng.choice(_PLACES.split()), "thing": rng.choice(_THINGS.split())}
         prompt, other = (meeting.format(*pair, name, **words) for name in (giver, receiver))
         return prompt, other, [f" {receiver}"], [f" {giver}"]
 
@@ -70,7 +70,9 @@ def greater_than_task(seed: int) -> Task:
     """Any later year is right. The counterfactual starts in the year 01, after which nearly any would be."""
 
     def draw(rng: random.Random, starts: range) -> Draw:
-        span, event, century = rng.choice(_SPANS), rng.choice(_EVENTS.split()), rng.randint(11, 17)
+        span = rng.choice(_SPANS)
+        event = rng.choice(_EVENTS.split())
+        century = rng.randint(11, 17)
         # Tokenizers tend to have a token of their own for a round year.
         start = rng.choice([year for year in starts if year % 10])
         prompt, other = (span.format(event, f"{century}{year:02}", century) for year in (start, 1))
@@ -85,7 +87,8 @@ def verb_choice_task(seed: int) -> Task:
 
     def draw(rng: random.Random, plural: bool) -> Draw:
         subject, between = rng.sample(_NOUNS.split(), 2)
-        phrase, verbs = f"{rng.choice(_LINKS.split())} the {between}{rng.choice(['', 's'])}", rng.choice(_VERBS)
+        phrase = f"{rng.choice(_LINKS.split())} the {between}{rng.choice(['', 's'])}"
+        verbs = rng.choice(_VERBS)
         prompt, other = (f"The {subject}{'s' * number} {phrase}" for number in (plural, not plural))
         return prompt, other, [verbs[plural]], [verbs[not plural]]
 

@@ -114,11 +114,16 @@ def test_cmd_is_the_area_between_the_curve_and_one():
     assert circuit_model_distance([2] * len(SHARES)) == pytest.approx(0.749)
 
 
-def test_a_task_that_will_not_do_is_refused_and_another_is_named(tiny, telling_rows):
+def test_a_task_that_will_not_do_is_refused_with_a_pairs_tokens(tiny, telling_rows):
     swapped = [row | {"answer": row["wrong"], "wrong": row["answer"]} for row in telling_rows]
-    longer = [row | {"counterfactual": row["prompt"] + "12"} for row in telling_rows]
-    for task, reason in (("agreement", "no counterfactuals"), (swapped, "does not follow"), (longer, "as many tokens")):
-        with pytest.raises(RasteerError, match=f"{reason}.*counting or ioi"):
+    same = [row | {"counterfactual": row["prompt"]} for row in telling_rows]
+    shown = r"\nPrompt .*\nCounterfactual "
+    for task, reason in (
+        ("agreement", "no counterfactuals"),
+        (swapped, f"does not follow.*{shown}.*«\\+»"),
+        (same, f"differ from its prompt.*{shown}"),
+    ):
+        with pytest.raises(RasteerError, match=reason):
             Study(tiny(), task).circuit()
 
 

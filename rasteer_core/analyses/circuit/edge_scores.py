@@ -8,9 +8,15 @@ from jaxtyping import Float
 
 from rasteer_core.analyses.circuit import passes
 from rasteer_core.analyses.circuit.graph import Graph
+from rasteer_core.analyses.common.pairs import (
+    Pairs,
+    UnsuitableTaskError,
+    choose_pairs,
+    require_counterfactuals,
+    side_by_side,
+)
 from rasteer_core.analyses.common.query import Query
 from rasteer_core.analyses.common.setup import Result, Setup
-from rasteer_core.analyses.effects.effects import with_counterfactual_rivals
 from rasteer_core.engine import lazy
 from rasteer_core.engine.models.architectures import ARCHITECTURES, family_title
 from rasteer_core.errors import RasteerError, require_range
@@ -20,14 +26,10 @@ from rasteer_core.text.labels import counted, listed
 
 PROMPTS = 32
 STEPS = 5
-# The tasks whose circuits `warm` stores, and that a refusal names.
+# The tasks whose circuits `warm` stores, and that the page offers in place of one that will not do.
 CIRCUIT_TASKS = ("counting", "ioi")
 # Whether a block's MLP runs beside its attention, by `model_type`. Pythia's config says.
 _PARALLEL = {"gptj": True, "phi": True}
-
-
-class UnsuitableTaskError(RasteerError):
-    """The task has no counterfactuals that move this model, so no circuit can be traced."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,16 +38,19 @@ class Contrast(Result):
 
     clean: Float[np.ndarray, " prompt"]
     counterfactual: Float[np.ndarray, " prompt"]
+    # The tokens of the first pair.
+    example: str = ""
 
     def require_telling(self, setup: Setup) -> None:
         """Edges share out what the margin loses on the counterfactuals, so it has to lose something."""
-        clean, counterfactual = self.clean.mean(), self.counterfactual.mean()
+        clean = self.clean.mean()
+        counterfactual = self.counterfactual.mean()
         if counterfactual > clean or not tells_apart(self.clean, self.counterfactual):
-            raise unsuitable(
-                setup,
+            raise UnsuitableTaskError(
                 f"This model does not follow the counterfactuals of {setup.task.name}, so they cannot trace a circuit. "
                 "A counterfactual is a prompt's altered twin, which should clearly lower the right answer's lead. "
-                f"On {counted(len(self.clean), 'prompt')} they take it from {clean:+.2f} to {counterfactual:+.2f}.",
+                f"On {counted(len(self.clean), 'prompt')} they take it from {clean:+.2f} to {counterfactual:+.2f}. "
+                f"Try other counterfactuals, or another model.\n{self.example}".strip()
             )
 
 
@@ -82,34 +87,20 @@ def graph_of(setup: Setup) -> Graph:
     return Graph(setup.shape.layers, setup.shape.heads, parallel)
 
 
-def unsuitable(setup: Setup, reason: str) -> UnsuitableTaskError:
-    others = " or ".join(name for name in CIRCUIT_TASKS if name != setup.task.name)
-    return UnsuitableTaskError(f"{reason} Try the task {others}, which GPT-2 follows.")
+def edge_pairs(setup: Setup, splits: Sequence[str], count: int) -> Pairs:
+    return choose_pairs(setup, splits, count, plus_first=True)
 
 
 def paired_rows(setup: Setup, splits: Sequence[str], count: int) -> list[Row]:
-    """Rows that have a counterfactual, with the sub-tasks in turn. A later split only makes up the number."""
-    rows = []
-    for split in splits:
-        rows += setup.encoded.sample(split, count, lambda row: row.counterfactual not in (None, row.prompt))
-    if not rows:
-        raise unsuitable(
-            setup,
-            f"No {' or '.join(splits)} row of {setup.task.name} has a counterfactual that differs from its prompt and "
-            "has as many tokens.",
-        )
-    return with_counterfactual_rivals(setup, rows[:count])
-
-
-def require_counterfactuals(setup: Setup) -> None:
-    if not setup.task.has_counterfactuals:
-        raise unsuitable(setup, f"The task {setup.task.name} has no counterfactuals. A file can have a column of them.")
+    return edge_pairs(setup, splits, count).rows
 
 
 def contrast(setup: Setup, prompts: int = PROMPTS) -> Query[Contrast]:
     def run() -> Contrast:
-        _, margins = lazy.pairing.pair_up(setup.runner, paired_rows(setup, ["train"], prompts))
-        return Contrast(*margins)
+        rows = paired_rows(setup, ["train"], prompts)
+        _, (clean, counterfactual) = lazy.pairing.pair_up(setup.runner, rows)
+        example = side_by_side(setup.tokenizer, rows[0].prompt, rows[0].counterfactual or ())
+        return Contrast(clean, counterfactual, example)
 
     return setup.query("contrast", {"prompts": prompts, **setup.task.patching_settings}, Contrast, run)
 
@@ -118,7 +109,7 @@ def edge_scores(setup: Setup, prompts: int = PROMPTS, steps: int = STEPS) -> Que
     require_range("The number of prompts", prompts, 1, 10**6)
     require_range("The number of steps", steps, 1, 1000)
     graph = graph_of(setup)
-    require_counterfactuals(setup)
+    require_counterfactuals(setup.task, plus_first=True)
     setup.task.require_split("train")
 
     def run() -> EdgeScores:

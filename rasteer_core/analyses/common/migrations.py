@@ -28,8 +28,8 @@ OUTDATED = (
 _VERSIONS = {
     **dict.fromkeys(("prediction", "explanation", "inspection"), 3),
     **dict.fromkeys(("outcomes", "generation", "sensitivity", "layer-lens", "interventions", "line", "board-row"), 2),
-    "component-effects": 2,
-    "ablation": 2,
+    **dict.fromkeys(("component-effects", "ablation"), 3),
+    **dict.fromkeys(("circuit", "contrast", "cut-edge", "edge-scores"), 2),
 }
 _CORRECTED_FINDINGS = ("verdicts", "guard", "controls", "as-published", "patching", "sensitivity", "direct")
 _SAMPLED = (

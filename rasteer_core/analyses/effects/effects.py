@@ -10,12 +10,14 @@ import pandas as pd
 from jaxtyping import Float
 
 from rasteer_core.analyses.common.display import Displayed
+from rasteer_core.analyses.common.pairs import Pairs, usable_pairs
+from rasteer_core.analyses.common.parts import Charts
 from rasteer_core.analyses.common.query import Query
 from rasteer_core.analyses.common.setup import Result, Setup
-from rasteer_core.analyses.effects import passes
-from rasteer_core.analyses.effects import words as view
+from rasteer_core.analyses.effects import figures, passes, words
 from rasteer_core.analyses.scan.ranking import Ranking, top_plan
 from rasteer_core.components import COMPONENT_KINDS, KINDS, Component, Shape
+from rasteer_core.drawing.style import Chart
 from rasteer_core.engine.progress import stage
 from rasteer_core.errors import RasteerError, require_choice, require_range
 from rasteer_core.method.effects import EFFECTS, Moments, tells_apart
@@ -71,13 +73,75 @@ class Effects(Displayed, Result):
     counterfactual_margin: float | None = None
     # Whether the counterfactuals, if there are any, change the margin enough for patching to mean much.
     tells_apart: bool = True
+    # How many of the prompts had a counterfactual, and whether those were patched at the last token alone.
+    paired: int | None = None
+    at_last: bool = False
     # For the scatter. It is not stored, since it changes with the scoring.
     ranking: Ranking | None = field(default=None, compare=False)
 
-    sentence = property(view.sentence_on)
-    sentence_on = view.sentence_on
-    summary = view.summary
-    charts = view.charts
+    @property
+    def sentence(self) -> str:
+        return self.sentence_on()
+
+    def sentence_on(self, by: str | None = None) -> str:
+        """The heads that do most for the answer and against it, `by` one effect. Patching goes by its real values.
+
+        >>> study.effects().sentence_on("direct")
+        '...By direct effect, ...'
+        """
+        by = self._settled(by)
+        heads = self.table.query("kind == 'head'").set_index("name")
+        found = words.leading_heads(heads, by, ", at the last token" if self.at_last and by == "patching" else "")
+        if self.tells_apart:
+            return found
+        return (
+            f"The model barely tells the prompts from their counterfactuals (mean margins {self.margin:+.2f} and "
+            f"{self.counterfactual_margin:+.2f}), so patching says little here. {found}"
+        )
+
+    def procedure(self) -> str:
+        """What was done, for a methods paragraph.
+
+        >>> study.effects(prompts=8).procedure()
+        'On 8 training prompts ...'
+        """
+        done = (
+            f"On {counted(self.prompts, 'training prompt')} we measured each head's and neuron's direct logit "
+            "attribution, and the gradient of the logit difference with respect to its scale, as means with standard "
+            "errors."
+        )
+        if not self.real:
+            return done
+        where = "the last token" if self.at_last else "every position"
+        return (
+            f"{done} On the {self.paired or self.prompts:,} that had a counterfactual we estimated the effect of "
+            f"patching each from it at {where} (attribution patching), and checked {len(self.real)} of the largest "
+            "estimates by activation patching."
+        )
+
+    def summary(self) -> tuple[str, pd.DataFrame]:
+        heads = self.table.query("kind == 'head'").head(5).dropna(axis=1, how="all")
+        return self.sentence, heads.filter(["name", "patching", "real_patching", "sensitivity", "direct"]).round(3)
+
+    def charts(self, by: str | None = None) -> Charts:
+        """The first is a map of the effect that `by` names, which the later ones also show."""
+        by = self._settled(by)
+
+        def maps(effect: str, groups: slice) -> Chart:
+            titles = ["All sub-tasks" if len(self.subtasks) > 1 else "All prompts", *self.subtasks][groups]
+            values = pd.DataFrame(self.measured[effect][0, groups].T, _labels(self.shape)["name"], titles)
+            return figures.effect_maps(values, effect, self.shape)
+
+        named: Charts = {name: partial(maps, name, slice(1)) for name in (by, *self.available)}
+        if len(self.subtasks) > 1:
+            named["subtasks"] = partial(maps, by, slice(1, None))
+        named["neurons"] = lambda: figures.largest_neurons(self.table, by)
+        if self.real:
+            named["confirmed"] = lambda: figures.confirmation(self.confirmed)
+        if (ranking := self.ranking) is not None:
+            metric = str(ranking.scoring.metric)
+            named["reliability"] = lambda: figures.against_reliability(self.table, ranking.table, by, metric)
+        return named
 
     @property
     def shape(self) -> Shape:
@@ -137,7 +201,7 @@ class Effects(Displayed, Result):
         require_choice("The effect", by, EFFECTS)
         if by not in self.measured:
             raise RasteerError(
-                "Patching needs counterfactuals of their prompts' length, and this task has none. "
+                "Patching needs counterfactuals that differ from their prompts, and this task has none. "
                 "Add a counterfactual column, or use sensitivity."
             )
         return by
@@ -171,69 +235,58 @@ class Effects(Displayed, Result):
         return table.reset_index(drop=True)
 
 
-def with_counterfactual_rivals(setup: Setup, rows: list[Row]) -> list[Row]:
-    """Where every counterfactual has another of the task's answers, that is the rival: it is what patching moves to."""
-    examples = setup.task.examples
-    others = {example.counterfactual[1] for example in examples if example.counterfactual}
-    if not others <= set(setup.task.answers):
-        return rows
-    pairs = ((row, examples[row.example].counterfactual) for row in rows)
-    return [
-        replace(row, rival=setup.tokenizer.answer(*other)[0]) if other and not row.wrong else row
-        for row, other in pairs
-    ]
-
-
-def _notes(setup: Setup, rows: list[Row]) -> list[str]:
+def _notes(setup: Setup, rows: list[Row], pairs: Pairs) -> list[str]:
     training = counted(len(setup.encoded.split("train")), "training prompt")
-    paired = sum(row.counterfactual is not None for row in rows)
-    rival = "the best wrong answer" if any(row.wrong for row in rows) else "the likeliest other token"
-    if any(row.rival for row in rows):
-        rival = f"the counterfactual's answer, or where there is none over {rival}"
-    notes = [f"Means over {len(rows):,} of {training}. The margin is the right answer's lead over {rival}."]
-    if any(len(row.prefixes) > 1 for row in rows):
-        notes.append("An answer of several tokens is measured at its deciding token.")
-    if not setup.task.has_counterfactuals:
+    notes = [f"Means over {len(rows):,} of {training}.", *words.margin_notes(rows), *pairs.notes]
+    if not any(row.counterfactual for row in rows):
         notes.append(
-            "The task has no counterfactuals, so there is no patching. Sensitivity also ranks highly the heads "
-            "that every prompt needs."
+            "These prompts have no counterfactuals that differ from them, so there is no patching. Sensitivity also "
+            "ranks highly the heads that every prompt needs."
         )
-    elif paired < len(rows):
-        notes.append(f"Patching needs a counterfactual of the prompt's own length, which {paired:,} of them had.")
     return [*notes, *setup.encoded.notes]
+
+
+def _to_confirm(table: pd.DataFrame) -> list[str]:
+    """The largest estimates, and the head at either end, which the sentence will name."""
+    by_kind = {kind: table[table["kind"] == kind].set_index("name")["patching"] for kind in _CONFIRMED}
+    largest = [name for kind, count in _CONFIRMED.items() for name in by_kind[kind].index[:count]]
+    return list(dict.fromkeys([*largest, by_kind["head"].idxmax(), by_kind["head"].idxmin()]))
 
 
 def _measure(setup: Setup, prompts: int) -> Effects:
     setup.task.require_split("train")
     shape = setup.shape
     subtasks = setup.task.subtasks
-    rows = with_counterfactual_rivals(setup, setup.encoded.sample("train", prompts))
+    pairs = usable_pairs(setup, ["train"])
+    by_place = {row.example: row for row in pairs.rows}
+    sample = setup.encoded.sample("train", prompts)
+    rows = [by_place.get(row.example) or replace(row, counterfactual=None) for row in sample]
     moments: dict[str, Moments] = defaultdict(lambda: Moments(len(subtasks), len(_components(shape))))
-
-    def collect(row: Row, by_effect: dict[str, np.ndarray]) -> None:
-        for name, values in by_effect.items():
-            moments[name].add(row.subtask, values)
-
+    attributions = []
     with stage("Measuring effects", 2) as measuring:
-        attributions = passes.attributing.attribute(setup.runner, rows, collect)
+        for row, attribution, by_effect in passes.attributing.attribute(setup.runner, rows):
+            attributions.append(attribution)
+            for name, values in by_effect.items():
+                moments[name].add(row.subtask, values)
         measured = {name: sums.mean_and_error() for name, sums in moments.items()}
-        margin = float(np.mean([deciding.margin for _, deciding, _ in attributions]))
-        estimates = Effects(list(astuple(shape)), subtasks, measured, {}, margin, len(rows), _notes(setup, rows))
-        paired = [attribution for attribution in attributions if attribution.row.counterfactual]
+        margin = float(np.mean([pair.deciding.margin for pair, _ in attributions]))
+        estimates = Effects(list(astuple(shape)), subtasks, measured, {}, margin, len(rows), _notes(setup, rows, pairs))
+        paired = [(pair, other) for pair, other in attributions if other is not None]
         if not paired:
             return estimates
         measuring.advance(1)
-        table = estimates.table
-        names = [name for kind, count in _CONFIRMED.items() for name in table[table["kind"] == kind]["name"][:count]]
+        names = _to_confirm(estimates.table)
         lost = Moments(1, len(names))
-        for by_component in passes.attributing.really_patched(setup.runner, paired, names):
+        for by_component in passes.attributing.really_patched(setup.runner, [pair for pair, _ in paired], names):
             lost.add(0, by_component)
-    clean, counterfactual = np.transpose([(deciding.margin, other) for _, deciding, other in paired])
+    clean, counterfactual = np.transpose([(pair.deciding.margin, other) for pair, other in paired])
     return replace(
         estimates,
         real=dict(zip(names, lost.mean_and_error()[:, 0].T.tolist(), strict=True)),
         counterfactual_margin=float(counterfactual.mean()),
         tells_apart=tells_apart(clean, counterfactual),
+        paired=len(paired),
+        at_last=pairs.at_last,
     )
 
 

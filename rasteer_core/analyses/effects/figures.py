@@ -40,7 +40,8 @@ def largest_neurons(table: pd.DataFrame, effect: str) -> Chart:
 
 def confirmation(table: pd.DataFrame) -> Chart:
     """Each estimate as a bar, and what real patching gave as a mark on it."""
-    names, figure = [[name] for name in table["name"]], go.Figure()
+    names = [[name] for name in table["name"]]
+    figure = go.Figure()
     figure.add_bar(
         x=table["patching"],
         orientation="h",

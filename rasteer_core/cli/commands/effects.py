@@ -41,6 +41,7 @@ def run(arguments: Namespace) -> Output:
         shown += [f"The {kind}s with the largest effects, ± standard error:", own[["name"]].assign(**columns)]
     fields = {"margin": found.margin, "prompts": found.prompts, "sentence": found.sentence, "warnings": found.notes}
     fields["counterfactual_margin"] = found.counterfactual_margin
+    fields["methods"] = found.methods
     components = _components(found) if arguments.json else None
     return Output({"components": components, **fields, "provenance": found.provenance}, shown, found.notes)
 

@@ -6,14 +6,50 @@ from collections.abc import Mapping
 import streamlit as st
 from cachetools import LRUCache, cached
 
-from rasteer_core.analyses.circuit.circuit import Circuit
-from rasteer_core.analyses.circuit.edge_scores import cut_edge
+from rasteer_core.analyses.circuit.circuit import Circuit, circuit
+from rasteer_core.analyses.circuit.edge_scores import CIRCUIT_TASKS, contrast, cut_edge
 from rasteer_core.analyses.circuit.figures import faithfulness_curve
-from rasteer_core.dashboard.panels.widgets import chart, component, csv_button, heading, note, prose
+from rasteer_core.analyses.circuit.words import highlights
+from rasteer_core.analyses.common.pairs import UnsuitableTaskError
+from rasteer_core.analyses.mechanism.mechanism import describer
+from rasteer_core.dashboard.panels.widgets import chart, component, csv_button, heading, lead, note, prose
 from rasteer_core.dashboard.state.visit import Visit
+from rasteer_core.tasks.titles import task_title
 from rasteer_core.text.documents import asset
 from rasteer_core.text.labels import counted
 from rasteer_core.text.methods import download_name
+
+
+def heads_view(visit: Visit) -> None:
+    """The whole view: its headline, and the graph or the reason why there is none."""
+    headline = st.container()
+    try:
+        found = _found_circuit(visit)
+    except UnsuitableTaskError as error:
+        lead("No graph of heads can be traced on this task.")
+        prose(str(error))
+        with st.container(horizontal=True):
+            for task in CIRCUIT_TASKS:
+                if task != visit.view.task:
+                    st.button(f"Open {task_title(task)}", on_click=visit.url.change, kwargs={"task": task})
+        return
+    with headline:
+        lead(found.sentence if found else "The graph appears once every edge is scored and the largest are cut.")
+    if found:
+        prose(highlights(found))
+        describe = describer(visit.setup)
+        circuit_panel(visit, found, {name: describe(name) for name in found.graph.sources} if describe else {})
+
+
+def _found_circuit(visit: Visit) -> Circuit | None:
+    """The quick check comes first, so that a task that will not do is never left to a long job."""
+    query = circuit(visit.setup)
+    if query.stored() is None:
+        margins = visit.later("Checking the counterfactuals", contrast(visit.setup), button=None)
+        if margins is None:
+            return None
+        margins.require_telling(visit.setup)
+    return visit.later("Finding the circuit", query, keep=True)
 
 
 def circuit_panel(visit: Visit, circuit: Circuit, phrases: Mapping[str, str]) -> None:
