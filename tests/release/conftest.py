@@ -8,10 +8,12 @@ from huggingface_hub import constants
 
 from tests.release import surface
 
-FIRST, SECOND = "f7c66a1", "dddee43"
+FIRST = "f7c66a1"
+SECOND = "dddee43"
+THIRD = "8de2dd9"
 
 
-@pytest.fixture(params=[FIRST, SECOND])
+@pytest.fixture(params=[FIRST, SECOND, THIRD])
 def release(request):
     """The folder of what one release offered and stored."""
     return Path(__file__).with_name(request.param)

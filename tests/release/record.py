@@ -15,6 +15,8 @@ from pathlib import Path
 import pandas as pd
 from huggingface_hub import constants
 
+from benchmarks.every_analysis import telling_task
+from rasteer_core import Plan
 from tests.release import surface
 from tests.tiny import small_task, write_model
 
@@ -37,6 +39,9 @@ def write_inputs():
     ]
     columns = ["text", "answer", "wrong", "counterfactual", "subtask"]
     pd.DataFrame(choices, columns=columns).to_csv("choices.csv", index=False)
+    pairs = [(e.prompt, e.answer, e.counterfactual[0], e.split) for e in telling_task(Path("model")).examples]
+    pd.DataFrame(pairs, columns=["prompt", "answer", "counterfactual", "split"]).to_csv("pairs.csv", index=False)
+    Plan(surface.MODEL, {"L1H2": 1.5}, biases={"))": 1.25, ")": -0.5}).save("biased.json")
     Path("prompt.txt").write_text("x = 1\nf(g(1")
     Path("problems.jsonl").write_text(json.dumps(PROBLEM) + "\n")
     surface.output_of(f"steer {surface.MODEL} --task task.csv --top-k 4 --scale 2 --no-controls --save top-k.json")
@@ -54,9 +59,10 @@ def record(target, scratch):
         "python": platform.python_version(),
         "signatures": surface.signatures(),
         "flags": {name: surface.flags_of(name) for name in surface.COMMAND_NAMES},
-        "results": surface.as_json(surface.cached_results() | surface.second_results()),
+        "results": surface.as_json(surface.cached_results() | surface.second_results() | surface.third_results()),
         "commands": {
-            command: surface.output_of(command) for command in surface.CACHED_COMMANDS + surface.SECOND_COMMANDS
+            command: surface.output_of(command)
+            for command in surface.CACHED_COMMANDS + surface.SECOND_COMMANDS + surface.THIRD_COMMANDS
         },
         "statuses": {command: surface.run(command)[0] for command in surface.REFUSED_COMMANDS},
     }

@@ -53,6 +53,20 @@ SECOND_COMMANDS = [
     f"experiment circuit {_ON_CHOICES} --quick",
     f"demo {_ON_TASK} --out demo.html --prompt '{PROMPT}'",
 ]
+_ON_PAIRS = f"{MODEL} --task pairs.csv"
+# What 8de2dd9 added.
+THIRD_COMMANDS = [
+    f"mechanism {_ON_TASK}",
+    f"mechanism {_ON_PAIRS} --answers ')' '))' --plan biased.json",
+    f"inspect {MODEL} L1H2 --task task.csv",
+    f"inspect {MODEL} MLP1 --task task.csv --prompt '{PROMPT}'",
+    f"circuit {_ON_PAIRS} --prompts 4 --steps 2",
+    f"ablate {MODEL} L1H1 L2N3 --task pairs.csv",
+    f"ablate {MODEL} L1H1 --task pairs.csv --with counterfactual --keep",
+    f"steer {_ON_TASK} --plan biased.json --split all",
+    f"explain {_ON_TASK} --prompt '{PROMPT}' --plan biased.json",
+    f"fit {_ON_TASK} --steps 2 --learn both --save both.json --no-controls",
+]
 OTHER_COMMANDS = [
     f"export {MODEL} --plan top-k.json --out baked",
     f"warm {_ON_TASK}",
@@ -71,6 +85,7 @@ REFUSED_COMMANDS = [
 COMMAND_NAMES = [
     *("app", "scan", "steer", "explain", "sweep", "experiment", "humaneval", "fit", "generate", "report", "export"),
     *("warm", "cache info", "cache clear", "cache export", "cache import", "effects", "inspect", "demo"),
+    *("mechanism", "circuit", "ablate"),
 ]
 
 
@@ -158,6 +173,21 @@ def second_results():
         "explain a row": choices.explain("The key 1"),
         "inspect": study.inspect("L2H1", PROMPT, plan, expect="))", against=")"),
     }
+
+
+def third_results():
+    """What 8de2dd9 added, as far as its docs name it."""
+    study = Study(MODEL, "pairs.csv")
+    plan = Plan.load("biased.json")
+    shown = {
+        "mechanism": study.mechanism(plan, answers=[")", "))"]),
+        "tuning": study.inspect("L2H1"),
+        "circuit": study.circuit(prompts=4, steps=2),
+        "ablate": study.ablate(["L1H1"], replacement="zero"),
+        "token_biases": study.token_biases(),
+    }
+    results = {name: {"sentence": result.sentence, "table": result.table} for name, result in shown.items()}
+    return results | {"plan with biases": plan, "early_closes": study.early_closes(plan)}
 
 
 def as_json(value):

@@ -1,5 +1,6 @@
 """A program written against the release keeps working, and what the release stored opens whole."""
 
+import json
 import platform
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from streamlit.testing.v1 import AppTest
 
 from rasteer_core import Plan, RasteerError, Study
 from tests.release import surface
-from tests.release.conftest import FIRST, SECOND, only
+from tests.release.conftest import FIRST, THIRD, only
 
 APP = Path(__file__).parents[2] / "app.py"
 # These must be there, but their wording and the verdict may be corrected.
@@ -55,10 +56,20 @@ EVERY_PARAMETER = {
     "cost": "2.5",
     "guesses": "0-1",
     "lesson": "1",
+    "bias": "0.5",
+    "biases": '{"))": 1.5}',
+    "learn": "both",
+    "pair": "2",
+    "first": ")",
+    "second": "))",
+    "by": "subtask",
+    "edges": "20",
+    "edge": "3",
+    "counterfactual": "f+1",
 }
 OTHER_VALUES = {
     "task": "deep-parentheses code mixed add subtract multiply divide past-tense other-names arguments no-comment "
-    "several-lines ioi greater-than verb-choice",
+    "several-lines counting ioi greater-than verb-choice",
     "rank": "patching sensitivity",
     "dtype": "bfloat16",
     "kind": "neurons",
@@ -67,7 +78,7 @@ OTHER_VALUES = {
     "show": "scatter spread effects",
     "tool": "generate fit save prompts",
     "experiment": "metrics tau threshold circuit circuit-by-position arithmetic controls random-network mean-output "
-    "restricted transfer guard few-heads fitted-transfer verdicts as-published",
+    "restricted transfer guard few-heads fitted-transfer verdicts as-published baselines",
 }
 
 
@@ -90,7 +101,12 @@ def assert_kept(now, then, where, values=True, corrected=()):
 
 
 def results_of(release):
-    return surface.as_json(surface.cached_results() | (surface.second_results() if release.name == SECOND else {}))
+    results = surface.cached_results()
+    if release.name != FIRST:
+        results |= surface.second_results()
+    if release.name == THIRD:
+        results |= surface.third_results()
+    return surface.as_json(results)
 
 
 @pytest.fixture
@@ -133,12 +149,14 @@ def test_stored_results_open_with_no_weights_and_no_network(release, stored, see
         Study(surface.MODEL, "task.csv").explain("never seen(1")
 
 
-@pytest.mark.parametrize("name", ["top-k.json", "fitted.json"])
-def test_a_saved_plan_opens_whole(name):
-    assert Plan.load(name).to_json() == Path(name).read_text()
+def test_saved_plans_open_whole(release):
+    plans = list(Path().glob("*.json"))
+    assert {json.loads(path.read_text())["format"] for path in plans} == ({1, 2} if release.name == THIRD else {1})
+    for path in plans:
+        assert Plan.load(path).to_json() == path.read_text()
 
 
-@only(SECOND)
+@only(THIRD)
 def test_links_keep_their_parameters(release, monkeypatch):
     """The page writes back the parameters that it understood, and says which it did not."""
     monkeypatch.setenv("RASTEER_MODE", "unrestricted")
