@@ -42,8 +42,7 @@ def mean_activations(
 
     def sums(batch: Batch, members: list[int]) -> list[np.ndarray]:
         by_slot = np.zeros((batch.tokens.size, weights[0].shape[1]), np.float32)
-        for read, index in zip(batch.reads, members, strict=True):
-            path = np.flatnonzero(batch.visible[0, read])
+        for path, index in zip(batch.paths, members, strict=True):
             by_slot[path[-len(weights[index]) :]] += weights[index]
         reads = np.union1d(np.flatnonzero(by_slot.any(1)), batch.reads)
         streams: list[Tensor] = []

@@ -1,5 +1,6 @@
 """Greedy decoding of a batch, with a key-value cache."""
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -19,30 +20,27 @@ class Decoder:
         self._interventions = list(interventions)
         self._cache = DynamicCache()
         self._pending = pad_rows(prompts)
+        self._kept_rows: list[int] | None = None
 
     def propose(self) -> list[int]:
         """Each row's greedy next token. Call `accept` before calling this again."""
-        cached = self._cache.get_seq_length()
 
-        def step() -> list[int]:
-            try:
-                trace = run(self._runner, self._pending, self._interventions, past=self._cache)
-                return trace.logits.argmax(-1).tolist()
-            except BaseException:
-                # The step may be tried again, and some layers have already stored this step.
-                for layer in self._cache.layers:
-                    if layer.get_seq_length() > cached:
-                        layer.keys = layer.keys[..., :cached, :]
-                        layer.values = layer.values[..., :cached, :]
-                raise
+        def step() -> tuple[list[int], DynamicCache]:
+            # A step may be tried again, so it changes only a copy. That shares the tensors, which nothing overwrites.
+            cache = copy.copy(self._cache)
+            cache.layers = list(map(copy.copy, cache.layers))
+            if self._kept_rows is not None:
+                cache.reorder_cache(self._runner.model.tensor(self._kept_rows))
+            trace = run(self._runner, self._pending, self._interventions, past=cache)
+            return trace.logits.argmax(-1).tolist(), cache
 
-        return self._runner.call(step)
+        tokens, self._cache = self._runner.call(step)
+        return tokens
 
     def accept(self, tokens: Sequence[int], rows: list[int]) -> None:
         """Append a token to each row, then go on with only these rows."""
-        if len(rows) < len(tokens):
-            self._runner.call(lambda: self._cache.reorder_cache(self._runner.model.tensor(rows)))
-            self._interventions = [self._interventions[row] for row in rows]
+        self._kept_rows = rows if len(rows) < len(tokens) else None
+        self._interventions = [self._interventions[row] for row in rows]
         seen = self._pending.visible[rows, -1:, :]
         self._pending = Batch(
             tokens=np.array(tokens)[rows, None],
