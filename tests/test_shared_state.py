@@ -18,6 +18,7 @@ from rasteer_core.study import setup_of
 OTHER_ARGUMENTS = {
     "against": "(",
     "answers": ["))", ")"],
+    "at": "last",
     "by": "subtask",
     "component": "L0H0",
     "components": ["L0H2"],

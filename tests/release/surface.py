@@ -190,8 +190,12 @@ def third_results():
     return results | {"plan with biases": plan, "early_closes": study.early_closes(plan)}
 
 
-def as_json(value):
-    """An object as its public attributes, all the way down."""
+def as_json(value, like=...):
+    """An object as its public attributes, all the way down. With `like`, only those that it has too."""
+
+    def inner(item, name):
+        return as_json(item, like if like is ... else like.get(name) if isinstance(like, dict) else None)
+
     if isinstance(value, pd.DataFrame):
         return {str(name): as_json(column.tolist()) for name, column in value.items()}
     if isinstance(value, np.ndarray) and value.size > 200:
@@ -199,12 +203,12 @@ def as_json(value):
     if isinstance(value, np.ndarray | np.generic):
         return as_json(value.tolist())
     if isinstance(value, Mapping):
-        return {str(key): as_json(item) for key, item in value.items()}
+        return {str(key): inner(item, str(key)) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [as_json(item) for item in value]
+        return [as_json(item, like[0] if isinstance(like, list) and like else like) for item in value]
     if isinstance(value, float):
         return round(value, 6) if np.isfinite(value) else None
     if value is None or isinstance(value, str | int):
         return value
-    members = {name: getattr(value, name) for name in public_names(value)}
-    return {name: "a method" if callable(each) else as_json(each) for name, each in members.items()}
+    members = {name: getattr(value, name) for name in public_names(value) if like is ... or name in (like or ())}
+    return {name: "a method" if callable(each) else inner(each, name) for name, each in members.items()}

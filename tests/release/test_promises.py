@@ -57,7 +57,7 @@ EVERY_PARAMETER = {
     "guesses": "0-1",
     "lesson": "1",
     "bias": "0.5",
-    "biases": '{"))": 1.5}',
+    "biases": '{"))":1.5}',
     "learn": "both",
     "pair": "2",
     "first": ")",
@@ -100,13 +100,13 @@ def assert_kept(now, then, where, values=True, corrected=()):
         assert now == (pytest.approx(then, rel=1e-4, abs=2e-4) if isinstance(then, float) else then), where
 
 
-def results_of(release):
+def results_of(release, seen):
     results = surface.cached_results()
     if release.name != FIRST:
         results |= surface.second_results()
     if release.name == THIRD:
         results |= surface.third_results()
-    return surface.as_json(results)
+    return surface.as_json(results, seen["results"])
 
 
 @pytest.fixture
@@ -134,14 +134,14 @@ def test_commands_keep_their_flags_and_exit_statuses(weights, seen):
 
 @pytest.mark.sandbox
 def test_results_are_computed_as_they_were(release, weights, seen, same_python):
-    for name, result in results_of(release).items():
+    for name, result in results_of(release, seen).items():
         assert_kept(result, seen["results"][name], name, name not in RECOMPUTED, CORRECTED)
     for command, fields in seen["commands"].items():
         assert_kept(surface.output_of(command), fields, command, command.split()[0] not in RECOMPUTED, CORRECTED)
 
 
 def test_stored_results_open_with_no_weights_and_no_network(release, stored, seen, same_python):
-    assert_kept(results_of(release), seen["results"], "results")
+    assert_kept(results_of(release, seen), seen["results"], "results")
     for command in seen["commands"].keys() - surface.OTHER_COMMANDS:
         assert_kept(surface.output_of(command), seen["commands"][command], command)
     assert surface.output_of("cache info")["models"][0]["warmed"]

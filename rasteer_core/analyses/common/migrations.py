@@ -5,18 +5,13 @@ again. Without them the earlier entry is shown, with a note.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-from rasteer_core.intervention import Intervention
+from rasteer_core.components import Shape
 from rasteer_core.method.recipe import Recipe
-from rasteer_core.method.verdict import LADDER
 from rasteer_core.tasks.brackets import expected_closers
 from rasteer_core.tasks.task import Task
-
-if TYPE_CHECKING:
-    from rasteer_core.analyses.common.setup import Setup
 
 T = TypeVar("T")
 Settings = dict[str, Any]
@@ -40,14 +35,14 @@ _SAMPLED = (
 _KEPT_IN_BFLOAT16 = ("scan", "activity", "fit")
 
 
-def settings_by_release(setup: "Setup", result: str, settings: Settings) -> list[Settings]:
+def settings_by_release(task: Task, dtype: str, result: str, settings: Settings) -> list[Settings]:
     """What a result is stored under today, and then what earlier releases stored it under."""
-    versions = range(_version(result, settings, setup.task), 0, -1)
+    versions = range(_version(result, settings, task), 0, -1)
     forms = [settings | ({"version": version} if version > 1 else {}) for version in versions]
     forms += _with_released_recipes(settings)
-    if not setup.task.is_drawn and (result in _SAMPLED or settings.get("limit")):  # they took a file's first rows
+    if not task.is_drawn and (result in _SAMPLED or settings.get("limit")):  # they took a file's first rows
         forms.insert(0, forms[0] | {"sample": "drawn"})
-    if setup.weights.dtype != "bfloat16":
+    if dtype != "bfloat16":
         return forms
     # The releases computed in it unchecked.
     if result not in _KEPT_IN_BFLOAT16:
@@ -76,14 +71,7 @@ def _with_released_recipes(settings: Settings) -> list[Settings]:
     return [settings | {"recipe": released} for released in recipes] if "recipe" in settings else recipes
 
 
-def stored_earlier(setup: "Setup", result: str, forms: Sequence[Settings], kind: Callable[..., T]) -> T | None:
-    if not forms or setup.weights.at_hand:
-        return None
-    entries = (setup.store.get(setup.key(result, form), partial(_upgraded, setup, result, kind)) for form in forms)
-    return next((entry for entry in entries if entry is not None), None)
-
-
-def _upgraded(setup: "Setup", result: str, kind: Callable[..., T], /, **fields: Any) -> T:
+def upgraded(shape: Shape, result: str, kind: Callable[..., T], /, **fields: Any) -> T:
     fields["provenance"] = fields.get("provenance", {}) | {"outdated": OUTDATED}
     if result in ("prediction", "explanation", "inspection"):
         fields["warnings"] = [*fields.get("warnings", []), OUTDATED]
@@ -98,7 +86,7 @@ def _upgraded(setup: "Setup", result: str, kind: Callable[..., T], /, **fields: 
     if result == "experiment":
         fields["notes"] = [*fields["notes"], OUTDATED]
     if result == "fit":
-        fields["grid"] = [setup.shape.layers, setup.shape.heads]
+        fields["grid"] = [shape.layers, shape.heads]
     return kind(**fields)
 
 
@@ -112,27 +100,6 @@ def _judged_by_one_token(old: SimpleNamespace) -> dict[str, Any]:
         "said": preferred if old.forced else old.predicted,
         "whole_margin": old.margin,
         "expects_closers": old.expected is not None and old.expected == expected_closers(old.prompt)[0],
-    }
-
-
-def released_ladder(
-    setup: "Setup", asked: Settings, active: Intervention, order: Sequence[str], kind: Callable[..., T]
-) -> T | None:
-    """A ladder whose rungs took the ranking's top heads, reliable or not."""
-    plans = [active.multiplied(order[:k], scale).scales for k, scale in LADDER]
-    forms = settings_by_release(setup, "interventions", asked | {"plans": plans})
-    return stored_earlier(setup, "interventions", forms[1:], kind)
-
-
-def released_board(setup: "Setup", settings: Settings, width: int) -> dict[float, list[Any]]:
-    """By scale, points that have the margin alone, at only some values of k."""
-    old = stored_earlier(setup, "margin-map", [settings], SimpleNamespace)
-    if old is None:
-        return {}
-    rows = (dict(zip(old.top_ks, margins, strict=True)) for margins in old.margins.tolist())
-    return {
-        scale: [(row[k], None, row[k] > 0, None) if k in row else None for k in range(width)]
-        for scale, row in zip(old.scales, rows, strict=True)
     }
 
 

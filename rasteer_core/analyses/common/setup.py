@@ -2,9 +2,10 @@
 
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -192,7 +193,7 @@ class Setup:
         self, result: str, settings: dict[str, Any], kind: type[R], run: Callable[[], R], on_disk: bool = True
     ) -> Query[R]:
         """`result` and `settings` must say all that `run` depends on, beyond this setup."""
-        current, *earlier = migrations.settings_by_release(self, result, settings)
+        current, *earlier = migrations.settings_by_release(self.task, self.weights.dtype, result, settings)
 
         def run_with_provenance() -> R:
             self.weights.load()
@@ -201,7 +202,7 @@ class Setup:
         fresh = cached(self.store, self.key(result, current), kind, run_with_provenance, on_disk)
 
         def stored() -> R | None:
-            return fresh.stored() or migrations.stored_earlier(self, result, earlier, kind)
+            return fresh.stored() or self.stored_earlier(result, earlier, kind)
 
         def compute() -> R:
             value = stored() or fresh.compute()
@@ -210,6 +211,14 @@ class Setup:
             return value
 
         return Query(fresh.key, stored, compute)
+
+    def stored_earlier(self, result: str, forms: Sequence[dict[str, Any]], kind: Callable[..., T]) -> T | None:
+        """What an earlier release stored under any of these settings, unless it can be computed again."""
+        if not forms or self.weights.at_hand:
+            return None
+        upgraded = partial(migrations.upgraded, self.shape, result, kind)
+        entries = (self.store.get(self.key(result, form), upgraded) for form in forms)
+        return next((entry for entry in entries if entry is not None), None)
 
     def if_possible(self, query: Query[T]) -> Derivation[T | None]:
         """Within a derivation: the result, or None where it would take weights that are not on this machine."""

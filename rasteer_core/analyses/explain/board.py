@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from rasteer_core.analyses.common import migrations
 from rasteer_core.analyses.common.query import Derivation, Query, derived
 from rasteer_core.analyses.common.question import Ask, encode_ask
 from rasteer_core.analyses.common.setup import Result, Setup
+from rasteer_core.analyses.explain import migrations
 from rasteer_core.analyses.explain.prediction import Prediction, predict, said_in, watched_in
 from rasteer_core.components import Component
 from rasteer_core.engine import lazy

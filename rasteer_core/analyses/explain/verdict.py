@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from rasteer_core.analyses.common import migrations
 from rasteer_core.analyses.common.query import Derivation, Query, derived
 from rasteer_core.analyses.common.question import Ask, encode_ask
 from rasteer_core.analyses.common.setup import Result, Setup
+from rasteer_core.analyses.explain import migrations
 from rasteer_core.analyses.explain.explanation import Explanation, Rescue, Sensitivity, explain, sensitivity
 from rasteer_core.analyses.explain.line import has_open_brackets, line
 from rasteer_core.analyses.explain.prediction import said_in
