@@ -22,6 +22,7 @@ from rasteer_core.analyses.inspect.inspection import Inspection, inspect
 from rasteer_core.analyses.mechanism.contrasts import chosen_answers
 from rasteer_core.analyses.mechanism.mechanism import Mechanism, Tuning, mechanism, top_heads, tuning
 from rasteer_core.analyses.mechanism.survey import Survey
+from rasteer_core.analyses.probe.probe import Probe, probe
 from rasteer_core.analyses.scan.ranking import Scoring
 from rasteer_core.analyses.scan.scan import Scan, can_be_scanned, scan
 from rasteer_core.analyses.steer.controls import WINDOWS, perplexity_cost, random_control
@@ -183,6 +184,21 @@ class Study:
         record = scan(setup).compute() if is_quick else scan(setup).stored()
         result = mechanism(*arguments, top_heads(record.rank(scoring) if record else None), by).compute()
         return replace(result, survey=self._noted(result.survey))
+
+    @notebook_progress()
+    def probe(self, *, by: str | None = None) -> Probe:
+        """Fit a linear probe to each layer, beside an untrained copy, length alone and the model's own output.
+
+        Args:
+            by: The factor to read. By default it is the answer.
+
+        Returns:
+            Accuracy by layer, and one finding. It shows what can be read, and not what the model uses.
+
+        >>> Study(task="counting").probe().finding  # doctest: +SKIP
+        'read badly'
+        """
+        return probe(self._setup, by).compute()
 
     @notebook_progress()
     def circuit(self, *, prompts: int = edge_scores.PROMPTS, steps: int = edge_scores.STEPS) -> Circuit:
