@@ -16,14 +16,6 @@ class Position(NamedTuple):
     wrong: tuple[int, ...]
 
 
-class Probe(NamedTuple):
-    """A place where some tokens' logits are compared, whichever is right. `example` is its row's place in the task."""
-
-    sequence: Tokens
-    tokens: tuple[int, ...]
-    example: int
-
-
 @dataclass(frozen=True)
 class Row:
     prompt: Tokens

@@ -10,7 +10,7 @@ import pytest
 from rasteer_core import Study
 from rasteer_core.analyses.circuit.circuit import Circuit
 from rasteer_core.analyses.circuit.graph import Graph
-from rasteer_core.analyses.mechanism.separation import DOES_NOT_SEPARATE, OUTWEIGHED, SEPARATES, Pair
+from rasteer_core.analyses.mechanism.separation import DOES_NOT_SEPARATE, OUTWEIGHED, SEPARATES, AnswerPair
 from rasteer_core.analyses.steer.evaluation import Outcomes
 from rasteer_core.study import setup_of
 from rasteer_core.teaching.glossary import GLOSSARY
@@ -21,7 +21,7 @@ from rasteer_core.teaching.printables import answer_key, worksheet
 from rasteer_core.text.documents import with_chips
 from tests.tiny import given
 
-DEEPEST = Pair("))))", ")))", 0.26, -1.85, 0.85, 0.8, 0.9, 0.5, 0.76, OUTWEIGHED)
+DEEPEST = AnswerPair("))))", ")))", 0.26, -1.85, 0.85, 0.8, 0.9, 0.5, 0.76, OUTWEIGHED)
 # These are used in their everyday sense.
 EVERYDAY = {"line", "source", "accuracy", "outweighed", "bias"}
 

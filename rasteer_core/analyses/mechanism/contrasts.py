@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import combinations, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from rasteer_core.analyses.common.setup import Setup
 from rasteer_core.engine import lazy
 from rasteer_core.errors import RasteerError
-from rasteer_core.method.row import Probe, Row, Tokens, can_be_told_apart, next_tokens, shared_start
+from rasteer_core.method.row import Row, Tokens, can_be_told_apart, next_tokens, shared_start
 from rasteer_core.tasks.encoding import Encoder
 from rasteer_core.tasks.task import Task
 from rasteer_core.text.labels import quoted, some_of
@@ -24,13 +25,21 @@ _FEW_ANSWERS, _CONFUSED_PAIRS, _CONFUSION_PROMPTS = 8, 3, 32
 Answers = tuple[str, str]
 
 
+class Comparand(NamedTuple):
+    """A place where some tokens' logits are compared, whichever is right. `example` is its row's place in the task."""
+
+    sequence: Tokens
+    tokens: tuple[int, ...]
+    example: int
+
+
 @dataclass(frozen=True)
 class Contrasts:
     answers: list[Answers]
     # By split: for each pair in turn, the prompts of its first answer and then those of its second.
-    groups: dict[str, list[list[Probe]]]
+    groups: dict[str, list[list[Comparand]]]
     # Each training prompt once, with all the candidates; and which answer or side it is of.
-    tuned: list[Probe]
+    tuned: list[Comparand]
     sides: list[str]
 
 
@@ -101,7 +110,7 @@ def contrasts_of(setup: Setup, answers: Answers | None) -> Contrasts:
         }
         pairs = _most_confused(setup, offered)
 
-    def group(split: str, text: str, texts: Sequence[str]) -> list[Probe]:
+    def group(split: str, text: str, texts: Sequence[str]) -> list[Comparand]:
         # A row for which two of these are right is a prompt of neither.
         own = [row for row in rows[split, text] if len(set(texts) & set(task.examples[row.example].right)) == 1]
         if not own:
@@ -124,12 +133,12 @@ def _as_text(setup: Setup, answers: Answers) -> Answers:
     return texts[answers[0]], texts[answers[1]]
 
 
-def _probe(prompt: Tokens, answers: Sequence[Tokens], example: int) -> Probe:
+def _probe(prompt: Tokens, answers: Sequence[Tokens], example: int) -> Comparand:
     """At the first token where the answers differ."""
     fed = reduce(shared_start, answers)
     if len(answers) == 2 and not can_be_told_apart(tuple(answers[:1]), tuple(answers[1:])):
         raise RasteerError("One answer's tokens begin the other's, so no token tells them apart. Choose other answers.")
-    return Probe(prompt + fed, next_tokens(tuple(answers), fed), example)
+    return Comparand(prompt + fed, next_tokens(tuple(answers), fed), example)
 
 
 def _most_confused(setup: Setup, offered: dict[str, list[Row]]) -> list[Answers]:
@@ -150,7 +159,7 @@ def _most_confused(setup: Setup, offered: dict[str, list[Row]]) -> list[Answers]
 
 def _by_counterfactual(setup: Setup) -> Contrasts:
     examples = setup.text_task.examples
-    groups: dict[str, list[list[Probe]]] = {}
+    groups: dict[str, list[list[Comparand]]] = {}
     for split, count in PROMPTS.items():
         groups[split] = [[], []]
         for row in setup.encoded.sample(split, count, lambda row: examples[row.example].counterfactual is not None):

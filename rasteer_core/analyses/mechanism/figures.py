@@ -9,7 +9,7 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from rasteer_core.analyses.mechanism.separation import Pair, accuracy_between
+from rasteer_core.analyses.mechanism.separation import AnswerPair, accuracy_between
 from rasteer_core.drawing.style import (
     AGAINST,
     CONTROL,
@@ -33,7 +33,7 @@ _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "x", "star", "cross", 
 
 
 def two_distributions(
-    runs: Mapping[str, tuple[Pair, Sequence[np.ndarray]]], answers: Sequence[str], kinds: Sequence[str]
+    runs: Mapping[str, tuple[AnswerPair, Sequence[np.ndarray]]], answers: Sequence[str], kinds: Sequence[str]
 ) -> Chart:
     """Each run's held-out margins on the two kinds of prompt. The slider takes the prior away, within the browser."""
     first, second = map(plain_html, answers)

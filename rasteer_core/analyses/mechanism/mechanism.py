@@ -17,7 +17,7 @@ from rasteer_core.analyses.mechanism import passes
 from rasteer_core.analyses.mechanism import tuning_words as tuning_view
 from rasteer_core.analyses.mechanism import words as view
 from rasteer_core.analyses.mechanism.contrasts import Answers, contrasts_of
-from rasteer_core.analyses.mechanism.separation import OUTWEIGHED, Pair, separation_and_prior
+from rasteer_core.analyses.mechanism.separation import OUTWEIGHED, AnswerPair, separation_and_prior
 from rasteer_core.analyses.mechanism.survey import Survey, survey
 from rasteer_core.analyses.scan.ranking import Ranking
 from rasteer_core.components import Component
@@ -78,7 +78,7 @@ class Mechanism(Displayed):
         return _provenance(survey, "mechanism", answers=survey.answers, **sizes, **carrying)
 
     @property
-    def pairs(self) -> list[Pair]:
+    def pairs(self) -> list[AnswerPair]:
         return self.survey.pairs
 
     @property

@@ -22,7 +22,7 @@ SEPARATES, OUTWEIGHED, DOES_NOT_SEPARATE = "separates", "outweighed", "does not 
 Margins = Float[np.ndarray, " prompt"]
 
 
-class Pair(NamedTuple):
+class AnswerPair(NamedTuple):
     """Steps 2, 3 and 6 for the answers `first` and `second`, which are a and b."""
 
     first: str
@@ -62,7 +62,7 @@ def auc_interval(on_first: Margins, on_second: Margins) -> tuple[float, float, f
 
 def judge_pair(
     answers: tuple[str, str], separation: float, prior: float, on_first: Margins, on_second: Margins
-) -> Pair:
+) -> AnswerPair:
     """Step 6. The margins are those of held-out prompts."""
     auc, low, high = auc_interval(on_first, on_second)
     accuracy = accuracy_between(on_first, on_second)
@@ -76,4 +76,4 @@ def judge_pair(
         finding = DOES_NOT_SEPARATE
     elif without_prior > accuracy and fixed > broken and is_significant(fixed, broken):
         finding = OUTWEIGHED
-    return Pair(*answers, separation, prior, auc, low, high, accuracy, without_prior, finding)
+    return AnswerPair(*answers, separation, prior, auc, low, high, accuracy, without_prior, finding)

@@ -21,7 +21,7 @@ from rasteer_core.analyses.mechanism.contrasts import (
     contrasts_of,
     obstacle,
 )
-from rasteer_core.analyses.mechanism.separation import Pair, judge_pair, separation_and_prior
+from rasteer_core.analyses.mechanism.separation import AnswerPair, judge_pair, separation_and_prior
 from rasteer_core.analyses.mechanism.tuning import Curve, slopes
 from rasteer_core.components import Component
 from rasteer_core.engine.progress import stage
@@ -67,7 +67,7 @@ class Survey(Result):
     notes: list[str]
 
     @cached_property
-    def pairs(self) -> list[Pair]:
+    def pairs(self) -> list[AnswerPair]:
         return [
             judge_pair((first, second), *self.model[:, number].tolist(), *self.held_out[2 * number : 2 * number + 2])
             for number, (first, second) in enumerate(self.answers)

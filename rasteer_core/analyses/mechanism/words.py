@@ -8,7 +8,7 @@ import pandas as pd
 
 from rasteer_core.analyses.common.parts import Charts, largest
 from rasteer_core.analyses.mechanism import figures
-from rasteer_core.analyses.mechanism.separation import DOES_NOT_SEPARATE, OUTWEIGHED, Pair
+from rasteer_core.analyses.mechanism.separation import DOES_NOT_SEPARATE, OUTWEIGHED, AnswerPair
 from rasteer_core.analyses.mechanism.tuning_words import candidate_label, curve_table, labelled_tuning, phrase
 from rasteer_core.drawing.style import Chart
 from rasteer_core.text.labels import counted, listed, quoted
@@ -25,11 +25,11 @@ _LEAST_CHANGE = 0.05
 _FEW_PROMPTS = 20
 
 
-def _names(survey: "Survey", pair: Pair) -> tuple[str, str]:
+def _names(survey: "Survey", pair: AnswerPair) -> tuple[str, str]:
     return (pair.first, pair.second) if survey.is_by_counterfactual else (quoted(pair.first), quoted(pair.second))
 
 
-def finding_of(survey: "Survey", pair: Pair) -> str:
+def finding_of(survey: "Survey", pair: AnswerPair) -> str:
     """What the held-out prompts showed about one pair."""
     first, second = _names(survey, pair)
     kinds = (
@@ -65,7 +65,7 @@ def sentence(result: "Mechanism", number: int | None = None) -> str:
     )
 
 
-def plan_works_by(before: Pair, after: Pair) -> str:
+def plan_works_by(before: AnswerPair, after: AnswerPair) -> str:
     """Both add to the mean margin of the prompts that the prior is against, so the larger change did more."""
     separation = abs(after.separation - before.separation)
     prior = abs(after.prior - before.prior)

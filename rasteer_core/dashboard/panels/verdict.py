@@ -6,7 +6,7 @@ import streamlit as st
 
 from rasteer_core.analyses.explain.explanation import Explanation
 from rasteer_core.analyses.mechanism.contrasts import obstacle
-from rasteer_core.analyses.mechanism.separation import Pair
+from rasteer_core.analyses.mechanism.separation import AnswerPair
 from rasteer_core.analyses.mechanism.survey import Survey, survey
 from rasteer_core.analyses.mechanism.words import finding_of
 from rasteer_core.analyses.scan.words import scoring_words
@@ -74,7 +74,7 @@ def over_the_task(visit: Visit, explanation: Explanation) -> None:
         st.switch_page("pages/mechanism.py")
 
 
-def _nearest_pair(surveyed: Survey, explanation: Explanation) -> Pair | None:
+def _nearest_pair(surveyed: Survey, explanation: Explanation) -> AnswerPair | None:
     """The expected answer and the rival if they were measured together, or else the answer's hardest pair."""
     if surveyed.is_by_counterfactual:
         return surveyed.pairs[0]

@@ -11,7 +11,7 @@ from rasteer_core.analyses.explain.figures import probabilities
 from rasteer_core.analyses.explain.line import line
 from rasteer_core.analyses.explain.prediction import predict
 from rasteer_core.analyses.mechanism.mechanism import REST, Mechanism, mechanism, top_heads
-from rasteer_core.analyses.mechanism.separation import DOES_NOT_SEPARATE, OUTWEIGHED, Pair
+from rasteer_core.analyses.mechanism.separation import DOES_NOT_SEPARATE, OUTWEIGHED, AnswerPair
 from rasteer_core.analyses.scan.scan import scan
 from rasteer_core.analyses.steer.evaluation import opening_example, outcomes
 from rasteer_core.drawing.style import signed_bars
@@ -144,7 +144,7 @@ def knowing(setup: Setup) -> Derivation[Step]:
     )
 
 
-def _knowledge(pair: Pair) -> str:
+def _knowledge(pair: AnswerPair) -> str:
     if pair.finding == DOES_NOT_SEPARATE:
         return f"So these prompts do not show that the model can tell {depths_of(pair)}."
     tells = f"So the model can tell {depths_of(pair)}"

@@ -7,7 +7,7 @@ from itertools import pairwise
 from rasteer_core.analyses.common.query import Derivation, derived
 from rasteer_core.analyses.common.setup import Setup
 from rasteer_core.analyses.mechanism.mechanism import Mechanism, mechanism
-from rasteer_core.analyses.mechanism.separation import DOES_NOT_SEPARATE, OUTWEIGHED, Pair
+from rasteer_core.analyses.mechanism.separation import DOES_NOT_SEPARATE, OUTWEIGHED, AnswerPair
 from rasteer_core.analyses.steer.evaluation import Evaluation, evaluate
 from rasteer_core.teaching.lesson.evidence import (
     NEARLY_ALWAYS,
@@ -60,7 +60,7 @@ def conclusion(setup: Setup) -> Derivation[Conclusion]:
     )
 
 
-def what_it_knows(model: str, pairs: Sequence[Pair]) -> str:
+def what_it_knows(model: str, pairs: Sequence[AnswerPair]) -> str:
     told = [depths_of(pair) for pair in pairs if pair.finding != DOES_NOT_SEPARATE]
     untold = [depths_of(pair) for pair in pairs if pair.finding == DOES_NOT_SEPARATE]
     if not told:
@@ -73,7 +73,7 @@ def what_it_knows(model: str, pairs: Sequence[Pair]) -> str:
     return f"{model} can tell each depth from the one before{how}: the separation is {sizes}."
 
 
-def why_it_fails(worst: WorstDepth, pair: Pair) -> str:
+def why_it_fails(worst: WorstDepth, pair: AnswerPair) -> str:
     if worst.accuracy >= NEARLY_ALWAYS:
         return f"It is right on at least {worst.accuracy:.0%} of the prompts at every depth, so it has little to mend."
     fails = f"At depth {worst.depth} it is right on {worst.accuracy:.0%} of the prompts"

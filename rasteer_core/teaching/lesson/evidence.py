@@ -14,7 +14,7 @@ from rasteer_core.analyses.common.setup import Setup
 from rasteer_core.analyses.explain.board import Grid, board_view, drawable_rows, point_of, whole_board
 from rasteer_core.analyses.explain.prediction import predict
 from rasteer_core.analyses.mechanism.figures import two_distributions
-from rasteer_core.analyses.mechanism.separation import Pair
+from rasteer_core.analyses.mechanism.separation import AnswerPair
 from rasteer_core.analyses.mechanism.survey import Survey
 from rasteer_core.analyses.scan.scan import scan
 from rasteer_core.analyses.steer.evaluation import Outcomes, opening_example
@@ -79,11 +79,11 @@ def worst_depth(run: Outcomes) -> WorstDepth:
     return WorstDepth(place + 1, accuracy[place], usual, max(0, min(pair, len(accuracy) - 2)))
 
 
-def depths_of(pair: Pair) -> str:
+def depths_of(pair: AnswerPair) -> str:
     return f"depth {len(pair.first)} from depth {len(pair.second)}"
 
 
-def favoured(pair: Pair) -> str:
+def favoured(pair: AnswerPair) -> str:
     return quoted(pair.first if pair.prior > 0 else pair.second)
 
 

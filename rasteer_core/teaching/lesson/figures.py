@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import pandas as pd
 import plotly.graph_objects as go
 
-from rasteer_core.analyses.mechanism.separation import Pair
+from rasteer_core.analyses.mechanism.separation import AnswerPair
 from rasteer_core.drawing.style import (
     AGAINST,
     CONTROL,
@@ -52,7 +52,7 @@ def accuracy_by_depth(tables: Mapping[str, pd.DataFrame]) -> Chart:
     return finish("accuracy-by-depth", figure, data, 300, top=50, yaxis=up, showlegend=len(tables) > 1)
 
 
-def separation_against_prior(pairs: Mapping[str, Pair]) -> Chart:
+def separation_against_prior(pairs: Mapping[str, AnswerPair]) -> Chart:
     """The two sum to the mean margin on the deeper prompts, so the longer bar decides those."""
     data = pd.DataFrame(list(pairs.values()))
     figure = go.Figure()

@@ -10,7 +10,7 @@ from rasteer_core.analyses.common.query import Derivation, derived
 from rasteer_core.analyses.common.setup import Setup
 from rasteer_core.analyses.fit.fit import BIASES_ALONE, fit
 from rasteer_core.analyses.mechanism.mechanism import mechanism, top_heads
-from rasteer_core.analyses.mechanism.separation import DOES_NOT_SEPARATE, OUTWEIGHED, Pair
+from rasteer_core.analyses.mechanism.separation import DOES_NOT_SEPARATE, OUTWEIGHED, AnswerPair
 from rasteer_core.analyses.mechanism.words import plan_works_by
 from rasteer_core.analyses.scan.scan import scan
 from rasteer_core.analyses.steer.controls import DRAWS, perplexity_cost, random_control
@@ -117,7 +117,7 @@ def steering(setup: Setup) -> Derivation[Step]:
     )
 
 
-def steering_works_by(before: Pair, after: Pair) -> str:
+def steering_works_by(before: AnswerPair, after: AnswerPair) -> str:
     return plan_works_by(before, after).replace("the plan", "steering")
 
 
@@ -265,7 +265,7 @@ def remainder(setup: Setup) -> Derivation[Step]:
     )
 
 
-def _reason(pair: Pair) -> str:
+def _reason(pair: AnswerPair) -> str:
     if pair.finding == DOES_NOT_SEPARATE:
         return f"These prompts do not show that it can tell {depths_of(pair)}, so taking a lean away cannot mend it."
     sizes = f"The separation is {pair.separation:.2f}, and the prior {pair.prior:+.2f}"
@@ -277,6 +277,6 @@ def _reason(pair: Pair) -> str:
     return f"{sizes}: {lean}.{'' if is_clean else f' And {overlap}.'}"
 
 
-def strength(pair: Pair) -> str:
+def strength(pair: AnswerPair) -> str:
     """What an outweighed pair's prior does to its separation. A smaller prior still tips the closest prompts."""
     return "outweighs" if abs(pair.prior) > pair.separation else "cancels much of"

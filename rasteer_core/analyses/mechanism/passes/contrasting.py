@@ -11,6 +11,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from rasteer_core.analyses.mechanism.contrasts import Comparand
 from rasteer_core.analyses.mechanism.tuning import LevelSums
 from rasteer_core.components import Component
 from rasteer_core.engine.forward import each_tree, over_trees, read_logits, require_room_for_backward, run, run_taped
@@ -20,10 +21,10 @@ from rasteer_core.engine.models.model import Model, to_host
 from rasteer_core.engine.models.packing import Batch
 from rasteer_core.engine.runner import Runner
 from rasteer_core.intervention import Intervention
-from rasteer_core.method.row import Probe, Tokens
+from rasteer_core.method.row import Tokens
 from rasteer_core.replacement import ZERO, Constant, Replacement, at
 
-Group = Sequence[Probe]
+Group = Sequence[Comparand]
 
 
 def margins(
