@@ -7,6 +7,8 @@ from rasteer_core.analyses.explain.prediction import Prediction
 from rasteer_core.analyses.steer.evaluation import mistakes, opening_example
 from rasteer_core.method.judge import LATE, bracket_outcome
 
+# Offered on Explain, beside the task's own.
+EXAMPLE_PROMPTS = ("f([g(1", "total = sum(len(str(x", "data = {'a': [1, (2, 3", "print(str(str(str(str(42")
 # Test prompts of each sub-task among which the second act's is looked for.
 _SEARCHED = 4
 

@@ -106,10 +106,10 @@ def test_warm_export_clear_and_import(rasteer, tiny, task_file, tmp_path):
     rasteer("warm", tiny(), "--task", task_file)
     (held,) = rasteer("cache", "info")["models"]
     assert held["warmed"]
-    exported = rasteer("cache", "export", tiny(), tmp_path / "results.zip")["entries"]
+    exported = rasteer("cache", "export", tiny(), tmp_path / "results.zip", "--task", task_file)["entries"]
     assert rasteer("cache", "clear")["freed_bytes"] > 0
     assert rasteer("cache", "info")["models"] == []
-    assert rasteer("cache", "import", tmp_path / "results.zip")["entries"] == exported > 20
+    assert rasteer("cache", "import", tmp_path / "results.zip", "--folder", tiny())["entries"] == exported > 20
     assert rasteer("cache", "info")["models"][0]["warmed"]
     rasteer("cache", "clear", tiny())
     assert rasteer("cache", "info")["models"] == []

@@ -303,8 +303,7 @@ def test_a_view_that_needs_missing_weights_says_so(show, rasteer, tmp_path):
     folder = write_model(tmp_path / "model", "gpt2", seed=3)
     rasteer("warm", folder)
     rasteer("cache", "export", folder, tmp_path / "results.zip")
-    rasteer("cache", "import", tmp_path / "results.zip")
-    folder.rename(tmp_path / "elsewhere")
+    folder = rasteer("cache", "import", tmp_path / "results.zip")["model"]
     for page in ("components", "explain", "steer", "learn"):
         app = show(page, model=folder, k=5, step=7, guesses="00000000")
         assert app.get("plotly_chart")

@@ -67,7 +67,7 @@ def record(target, scratch):
         "statuses": {command: surface.run(command)[0] for command in surface.REFUSED_COMMANDS},
     }
     surface.output_of(f"warm {surface.MODEL} --task task.csv")
-    surface.output_of(f"cache export {surface.MODEL} {target / 'bundle.zip'}")
+    surface.output_of(f"cache export {surface.MODEL} {target / 'bundle.zip'} --all")
     for name in ("cache", "model"):
         shutil.make_archive(str(target / name), "zip", scratch / name)
     seen["commands"] |= {command: surface.output_of(command) for command in surface.OTHER_COMMANDS}

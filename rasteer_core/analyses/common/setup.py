@@ -46,6 +46,8 @@ class Result:
 
 R = TypeVar("R", bound=Result)
 T = TypeVar("T")
+# What `Setup.provenance` adds to a result's identity.
+_NOT_IN_KEYS = ("outline", "weights", "version", "task_description", "warnings", "arithmetic")
 
 
 @dataclass(repr=False)
@@ -186,8 +188,7 @@ class Setup:
         }
 
     def key(self, result: str, settings: dict[str, Any]) -> str:
-        identity = [self._identity(result, settings), self.weights.source.revision]
-        return f"{model_prefix(self.name)}{result}/{digest(identity)}"
+        return key_of(self._identity(result, settings), self.weights.source.revision)
 
     def query(
         self, result: str, settings: dict[str, Any], kind: type[R], run: Callable[[], R], on_disk: bool = True
@@ -226,6 +227,12 @@ class Setup:
 
     def checkpoints(self, result: str, settings: dict[str, Any]) -> Checkpoints:
         return Checkpoints(self.store, f"{model_prefix(self.name)}partial/{digest(self.key(result, settings))}/")
+
+
+def key_of(provenance: dict[str, Any], revision: str) -> str:
+    """Where a result is stored. `revision` is that of the model's files."""
+    identity = {name: value for name, value in provenance.items() if name not in _NOT_IN_KEYS}
+    return f"{model_prefix(identity['model'])}{identity['result']}/{digest([identity, revision])}"
 
 
 def open_setup(

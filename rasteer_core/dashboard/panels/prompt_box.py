@@ -10,9 +10,9 @@ from rasteer_core.dashboard.panels.widgets import heading, note, tip
 from rasteer_core.dashboard.state.visit import Visit
 from rasteer_core.tasks.files import needs_space
 from rasteer_core.tasks.task import Example
+from rasteer_core.teaching.story import EXAMPLE_PROMPTS
 from rasteer_core.text.labels import counted, plain_markdown, token_label
 
-_FREE_FORM = ("f([g(1", "total = sum(len(str(x", "data = {'a': [1, (2, 3", "print(str(str(str(str(42")
 _EXAMPLES = 8
 _GALLERY = 8
 
@@ -27,7 +27,7 @@ def prompt_box(visit: Visit, prompt: str | None, wide: bool = False) -> None:
         help="Press Ctrl+Enter, or click elsewhere, to run it.",
         **visit.url.bind("prompt", prompt or ""),
     )
-    labels = _labelled([*(example.prompt for example in visit.setup.task.split("test")[:_EXAMPLES]), *_FREE_FORM])
+    labels = _labelled([*(example.prompt for example in visit.setup.task.split("test")[:_EXAMPLES]), *EXAMPLE_PROMPTS])
     chosen = visit.view.prompt if visit.view.prompt in labels else None
     second = second.container(horizontal=True)
     second.selectbox(

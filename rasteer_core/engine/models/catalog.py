@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 
 DEFAULT_MODEL = "openai-community/gpt2"
+# Exported results name a folder by this and its last part, and not by its path.
+FOLDER_MARK = "folder:"
 
 # Hub id -> name and parameters.
 SMALL_MODELS = {

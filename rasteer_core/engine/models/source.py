@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from rasteer_core.engine.models import hub
 from rasteer_core.engine.models.architectures import is_tied, refuse_by_name
-from rasteer_core.engine.models.catalog import canonical_name
+from rasteer_core.engine.models.catalog import FOLDER_MARK, canonical_name
 from rasteer_core.engine.models.sizes import Sizes, check_sizes, sizes_of
 from rasteer_core.engine.store.cache import Store, digest, model_prefix
 from rasteer_core.errors import RasteerError
@@ -26,7 +26,7 @@ class Files(NamedTuple):
 
     @property
     def is_local(self) -> bool:
-        return Path(self.name).is_absolute()
+        return Path(self.name).is_absolute() or self.name.startswith(FOLDER_MARK)
 
     def folder(self) -> Path | None:
         """Where all of them are on this machine, if they are."""
@@ -48,7 +48,7 @@ class Source:
 
     @property
     def is_local(self) -> bool:
-        return Path(self.name).is_absolute()
+        return self.files[-1].is_local
 
     @property
     def sizes(self) -> Sizes:

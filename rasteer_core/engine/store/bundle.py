@@ -3,6 +3,7 @@
 import json
 import zipfile
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 
 from rasteer_core.engine.store.cache import FORMAT, Store, model_prefix
@@ -10,24 +11,16 @@ from rasteer_core.engine.store.codec import decode
 from rasteer_core.errors import RasteerError
 from rasteer_core.text.saving import replacing, user_path
 
-# These describe the machine that wrote them, or unfinished work.
-_NOT_SHARED = ("partial/", "files/", "imported")
 
-
-def export_bundle(store: Store, model: str, path: str | Path) -> int:
-    prefix = model_prefix(model)
-    names = [key.removeprefix(prefix) for key in store.disk.keys(prefix)]
-    names = [name for name in names if not name.startswith(_NOT_SHARED)]
-    if not any(name.startswith("scan/") for name in names):
-        raise RasteerError(f"The cache holds no scan of {model}. Run `rasteer warm` on it first.")
-    written: list[str] = []
+def write_bundle(path: str | Path, model: str, entries: Iterable[tuple[str, bytes]]) -> int:
+    """`entries` are the model's keys, each with its encoded value."""
+    names: list[str] = []
     with replacing(path) as partial, zipfile.ZipFile(partial, "w") as bundle:
-        for name in names:
-            if (data := store.disk.read(prefix + name)) is not None:
-                bundle.writestr(f"{len(written)}.npz", data)
-                written.append(name)
-        bundle.writestr("manifest.json", json.dumps({"format": FORMAT, "model": model, "entries": written}))
-    return len(written)
+        for key, data in entries:
+            bundle.writestr(f"{len(names)}.npz", data)
+            names.append(key.removeprefix(model_prefix(model)))
+        bundle.writestr("manifest.json", json.dumps({"format": FORMAT, "model": model, "entries": names}))
+    return len(names)
 
 
 def import_bundle(store: Store, path: str | Path) -> tuple[str, int]:
@@ -42,7 +35,8 @@ def import_bundle(store: Store, path: str | Path) -> tuple[str, int]:
                     f"{path} has format {manifest['format']}, and this release reads format {FORMAT}. "
                     "Upgrade RaSTEER Explorer."
                 )
-            model, names = str(manifest["model"]), [str(name) for name in manifest["entries"]]
+            model = str(manifest["model"])
+            names = [str(name) for name in manifest["entries"]]
             for index in range(len(names)):
                 decode(bundle.read(f"{index}.npz"))
             for index, name in enumerate(names):

@@ -56,6 +56,11 @@ class Store:
             self._recent[key] = value
         return value
 
+    def delete(self, prefix: str) -> None:
+        for key in self.disk.keys(prefix):
+            self.disk.delete(key)
+        self.forget()
+
     def forget(self) -> None:
         """Empty the memory, as a restart would."""
         with self._lock:
@@ -66,7 +71,8 @@ class Checkpoints:
     """The finished stages of one long computation, kept on disk until the whole is stored."""
 
     def __init__(self, store: Store, prefix: str) -> None:
-        self._store, self._prefix = store, prefix
+        self._store = store
+        self._prefix = prefix
 
     def read(self, name: Any) -> dict[str, Any] | None:
         data = self._store.disk.read(self._prefix + digest(name))

@@ -23,10 +23,26 @@ def encode(value: Any, *, compress: bool = True) -> bytes:
             return item.item()
         return {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
 
-    structure = np.frombuffer(json.dumps(value, default=stand_in).encode(), dtype=np.uint8)
+    return _packed(json.dumps(value, default=stand_in), arrays, compress)
+
+
+def _packed(structure: str, arrays: dict[str, Any], compress: bool) -> bytes:
     buffer = io.BytesIO()
-    (np.savez_compressed if compress else np.savez)(buffer, allow_pickle=False, structure=structure, **arrays)
+    save = np.savez_compressed if compress else np.savez
+    save(buffer, allow_pickle=False, structure=np.frombuffer(structure.encode(), dtype=np.uint8), **arrays)
     return buffer.getvalue()
+
+
+def structure_of(data: bytes) -> dict[str, Any]:
+    """An entry's JSON, which has all of its text. Its arrays are not read."""
+    with np.load(io.BytesIO(data), allow_pickle=False) as archive:
+        return json.loads(archive["structure"].tobytes())
+
+
+def with_structure(data: bytes, structure: dict[str, Any]) -> bytes:
+    with np.load(io.BytesIO(data), allow_pickle=False) as archive:
+        arrays = {name: archive[name] for name in archive if name != "structure"}
+    return _packed(json.dumps(structure), arrays, compress=True)
 
 
 def decode(data: bytes) -> dict[str, Any]:

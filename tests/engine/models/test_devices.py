@@ -15,7 +15,7 @@ from rasteer_core.study import setup_of
 from tests.engine.models.devices import FIRST, SECOND, SimulatedDevices
 from tests.tiny import PROMPT, plan_for, small_task, write_adapter
 
-pytestmark = pytest.mark.filterwarnings("ignore::rasteer_core.models.facts.ModelWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::rasteer_core.engine.models.facts.ModelWarning")
 
 
 @pytest.fixture

@@ -17,10 +17,11 @@ from safetensors.torch import load_file
 from rasteer_core import Plan, RasteerError, Study
 from rasteer_core.engine.models import placement
 from rasteer_core.engine.progress import Progress, reporting_to
-from rasteer_core.engine.store.bundle import export_bundle, import_bundle
+from rasteer_core.engine.store.bundle import import_bundle
 from rasteer_core.engine.store.cache import open_store
 from rasteer_core.errors import CancelledError, WeightsNeededError
 from rasteer_core.study import setup_of
+from rasteer_core.teaching.sharing import export_results
 from tests.tiny import edit_json, small_task, write_adapter, write_model
 
 NAME, REVISION = "someone/tiny", "a" * 40
@@ -161,7 +162,7 @@ def test_a_model_that_cannot_fit_is_refused_before_its_download(hub, monkeypatch
 
 def test_imported_results_are_browsed_without_weights_or_network(hub, tmp_path, monkeypatch):
     table = Study(NAME, small_task()).scan().rank().table
-    export_bundle(open_store(), NAME, tmp_path / "results.zip")
+    export_results(open_store(), NAME, tmp_path / "results.zip", small_task())
     shutil.rmtree(tmp_path / "hub")
     monkeypatch.setenv("RASTEER_CACHE", str(tmp_path / "laptop"))
     import_bundle(open_store(), tmp_path / "results.zip")

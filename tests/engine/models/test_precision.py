@@ -18,7 +18,7 @@ from rasteer_core.study import setup_of
 from tests.reference import Reference
 from tests.tiny import PROMPT, logits_of, plan_for, small_task, write_adapter
 
-pytestmark = pytest.mark.filterwarnings("ignore::rasteer_core.models.facts.ModelWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::rasteer_core.engine.models.facts.ModelWarning")
 
 
 def in_eight_bits(rows):

@@ -12,7 +12,7 @@ from rasteer_core.engine.models.norms import Norm
 from rasteer_core.study import setup_of
 from tests.tiny import GROUPED, PROMPT, SCALES, plan_for, write_model
 
-pytestmark = pytest.mark.filterwarnings("ignore::rasteer_core.models.facts.ModelWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::rasteer_core.engine.models.facts.ModelWarning")
 
 
 def model_of(folder, kind, **fields):

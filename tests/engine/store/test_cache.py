@@ -22,12 +22,13 @@ from rasteer_core import RasteerError, Study
 from rasteer_core.analyses.common.query import cached
 from rasteer_core.analyses.steer.evaluation import evaluate, outcomes
 from rasteer_core.engine.progress import Progress, reporting_to
-from rasteer_core.engine.store.bundle import export_bundle, import_bundle
+from rasteer_core.engine.store.bundle import import_bundle
 from rasteer_core.engine.store.cache import Store, open_store
 from rasteer_core.engine.store.codec import size_in_memory
 from rasteer_core.errors import CancelledError
 from rasteer_core.intervention import UNSTEERED, Intervention
 from rasteer_core.study import setup_of
+from rasteer_core.teaching.sharing import export_results
 from tests.tiny import small_task, write_model
 
 BIG = {"values": np.random.RandomState(0).rand(20_000)}
@@ -172,7 +173,7 @@ def test_an_interrupted_scan_and_sweep_resume(study, setup, cache_folder, tiny, 
 @pytest.mark.slow
 def test_a_killed_scan_resumes_and_two_processes_share_a_cache(tiny, task_file, cache_folder, monkeypatch, rasteer):
     suicide = (
-        "import os, sys; from rasteer_core.cli import main; from rasteer_core.runtime.passes import scanning\n"
+        "import os, sys; from rasteer_core.cli import main; from rasteer_core.analyses.scan.passes import scanning\n"
         "scanning.read_neurons = lambda *_: os.kill(os.getpid(), 9); main(sys.argv[1:])"
     )
     arguments = ["scan", str(tiny()), "--task", str(task_file), "--json"]
@@ -188,9 +189,9 @@ def test_a_killed_scan_resumes_and_two_processes_share_a_cache(tiny, task_file, 
 
 def test_bundles_are_whole_or_refused(study, setup, tmp_path):
     with pytest.raises(RasteerError, match="no scan"):
-        export_bundle(setup.store, setup.name, tmp_path / "good.zip")
+        export_results(setup.store, setup.name, tmp_path / "good.zip")
     study.scan()
-    export_bundle(setup.store, setup.name, tmp_path / "good.zip")
+    export_results(setup.store, setup.name, tmp_path / "good.zip")
     (tmp_path / "cut.zip").write_bytes((tmp_path / "good.zip").read_bytes()[:-200])
     with zipfile.ZipFile(tmp_path / "newer.zip", "w") as newer:
         newer.writestr("manifest.json", '{"format": 2}')

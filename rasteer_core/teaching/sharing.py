@@ -1,0 +1,198 @@
+"""Which stored results may leave this machine, and under what name.
+
+A result's settings name all that it depends on. So it may go if its task is built in, and every text in its settings
+is the product's own. That is a list of what is allowed: a new kind of result with any other text stays behind.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from rasteer_core.analyses.common.setup import key_of
+from rasteer_core.analyses.steer.controls import text_fingerprint
+from rasteer_core.components import is_component_name
+from rasteer_core.engine.models.catalog import FOLDER_MARK, canonical_name
+from rasteer_core.engine.models.source import Source, find_source
+from rasteer_core.engine.store.bundle import write_bundle
+from rasteer_core.engine.store.cache import Store, digest, model_prefix
+from rasteer_core.engine.store.codec import structure_of, with_structure
+from rasteer_core.errors import RasteerError
+from rasteer_core.experiments.registry import EXPERIMENTS
+from rasteer_core.tasks.corpus import GENRES
+from rasteer_core.tasks.registry import BUILT_IN, load_task
+from rasteer_core.tasks.task import SPLITS, Task
+from rasteer_core.teaching.story import EXAMPLE_PROMPTS
+
+Provenance = dict[str, Any]
+
+# Entries that describe the model. The others that are no results describe this machine, or unfinished work.
+_ABOUT_THE_MODEL = ("source", "dtype", "facts", "warmed")
+# Settings that can only hold one of a fixed list of choices.
+_CHOICES = {"effort", "scoring", "recipe", "grid", "split", "kind", "learn", "replacement", "ranking", "method", "at"}
+_CHOICES |= {"sample", "logits", "arithmetic"}
+_CLOSERS = re.compile(r"[)\]}]*")
+
+
+@dataclass
+class Shared:
+    """What went into a file. The counts are of results, by their task."""
+
+    model: str
+    entries: int = 0
+    written: Counter[str] = field(default_factory=Counter)
+    prompts: set[str] = field(default_factory=set)
+    left_out: Counter[str] = field(default_factory=Counter)
+
+
+def export_results(
+    store: Store, model: str, path: str | Path, own_task: Task | None = None, everything: bool = False
+) -> Shared:
+    """Write the results on built-in tasks and on `own_task`. With `everything`, write all, under their own paths."""
+    if not store.disk.keys(model_prefix(model) + "scan/"):
+        raise RasteerError(f"The cache holds no scan of {model}. Run `rasteer warm` on it first.")
+    sources = _sources(store, model)
+    paths = [files.name for source in sources for files in source.files] + [model]
+    paths += [str(source.config.get("_name_or_path")) for source in sources]
+    names = {} if everything else {path: FOLDER_MARK + Path(path).name for path in paths if Path(path).is_absolute()}
+    allows = (lambda _: True) if everything else _AllowList(own_task).allows
+    shared = Shared(names.get(model, model))
+
+    def entries() -> Iterator[tuple[str, bytes]]:
+        for key, data, provenance in _renamed(store, model, names, allows):
+            if provenance:
+                (shared.written if key else shared.left_out)[provenance["task"]] += 1
+            if key and provenance and "prompt" in provenance["settings"]:
+                shared.prompts.add(provenance["settings"]["prompt"])
+            # The mark puts a model on a classroom's list, and was listed last for this.
+            if key and (shared.written or not key.endswith("/warmed")):
+                yield key, data
+
+    shared.entries = write_bundle(path, shared.model, entries())
+    return shared
+
+
+def give_to_folder(store: Store, model: str, folder: str | Path) -> str:
+    """Move imported results to this machine's copy of the folder that they were made from."""
+    own = find_source(canonical_name(folder), store)
+    theirs = next((source for source in _sources(store, model) if source.revision == own.revision), None)
+    if theirs is None:
+        raise RasteerError(f"{folder} does not hold the files of {model}. The results are kept under that name.")
+    names = {old.name: new.name for old, new in zip(theirs.files, own.files, strict=True) if old.name != new.name}
+    for key, data, _ in _renamed(store, model, names, lambda _: True):
+        if key:
+            store.disk.write(key, data)
+    if own.name != model:
+        store.delete(model_prefix(model))
+    return own.name
+
+
+def _sources(store: Store, model: str) -> list[Source]:
+    """An adapter has one for each base that it was opened on."""
+    found = (store.get(key, Source) for key in store.disk.keys(model_prefix(model) + "source"))
+    return list(filter(None, found))
+
+
+def _renamed(
+    store: Store, model: str, names: dict[str, str], allows: Callable[[Provenance], bool]
+) -> Iterator[tuple[str | None, bytes, Provenance | None]]:
+    """Each entry with `names` replaced throughout, and its key then. One that stays behind has no key."""
+    prefix = model_prefix(model)
+    revisions = [source.revision for source in _sources(store, model)]
+
+    def rename(text: str) -> str:
+        if text.startswith(prefix):  # a result that depends on another names its key
+            return new_key(text) or text
+        for name in sorted(names, key=len, reverse=True):
+            text = text.replace(name, names[name])
+        return text
+
+    @cache
+    def new_key(key: str) -> str | None:
+        name = key.removeprefix(prefix)
+        if name.split("/")[0] in _ABOUT_THE_MODEL:
+            for old, new in names.items():
+                name = name.replace(digest(old), digest(new))
+            return model_prefix(rename(model)) + name
+        data = store.disk.read(key)
+        provenance = data and structure_of(data).get("provenance")
+        if not provenance:
+            return None
+        # Another's key is as private as that result is.
+        settings = _with_texts(provenance["settings"], lambda text: "" if is_shared_key(text) else text)
+        if not allows(provenance | {"settings": settings}):
+            return None
+        if not names:
+            return key
+        # Results of a folder's earlier files match none.
+        matching = [revision for revision in revisions if key_of(provenance, revision) == key]
+        return key_of(_with_texts(provenance, rename), matching[0]) if matching else None
+
+    def is_shared_key(text: str) -> bool:
+        return text.startswith(prefix) and new_key(text) is not None
+
+    for key in sorted(store.disk.keys(prefix), key=lambda key: key.endswith("/warmed")):
+        if not key.startswith(prefix + "partial/") and (data := store.disk.read(key)):
+            structure = structure_of(data)
+            if names and new_key(key):
+                data = with_structure(data, _with_texts(structure, rename))
+            yield new_key(key), data, structure.get("provenance")
+
+
+def _with_texts(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {name: _with_texts(item, change) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_with_texts(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
+
+
+class _AllowList:
+    def __init__(self, own_task: Task | None) -> None:
+        self._own_task = own_task
+        self._texts_of = cache(_texts_of)
+        self._built_in = cache(load_task)
+
+    def allows(self, provenance: Provenance) -> bool:
+        task = self._task_of(provenance)
+        if task is None:
+            return False
+        texts = self._texts_of(task)
+
+        def is_ours(value: Any) -> bool:
+            if isinstance(value, dict):  # such as biases, by a token of an answer
+                return all(
+                    (is_ours(name) or any(name in answer for answer in task.answers)) and is_ours(item)
+                    for name, item in value.items()
+                )
+            if isinstance(value, list):
+                return all(map(is_ours, value))
+            return not isinstance(value, str) or value in texts or is_component_name(value) or _is_closers(value)
+
+        return all(name in _CHOICES or is_ours(value) for name, value in provenance["settings"].items())
+
+    def _task_of(self, provenance: Provenance) -> Task | None:
+        """A name proves nothing, since a file can have a built-in task's."""
+        tasks = [self._own_task] if self._own_task else []
+        described = provenance.get("task_description", {})
+        if provenance["task"] in BUILT_IN and "template" not in described:
+            options = {name: described[name] for name in ("shots", "chat") if name in described}
+            tasks.append(self._built_in(provenance["task"], provenance["seed"], **options))
+        named = (provenance["task"], provenance["task_fingerprint"])
+        return next((task for task in tasks if (task.name, task.fingerprint) == named), None)
+
+
+def _is_closers(text: str) -> bool:
+    return _CLOSERS.fullmatch(text) is not None
+
+
+def _texts_of(task: Task) -> set[str]:
+    """What the settings of a result on this task can hold, with nothing typed."""
+    texts = {*SPLITS, *EXPERIMENTS, "sweep", *EXAMPLE_PROMPTS, *map(text_fingerprint, GENRES), *task.factors}
+    texts |= {*task.factor_settings.values(), *task.patching_settings.values()}
+    for example in task.examples:
+        texts |= {example.prompt, *example.offered, *(example.counterfactual or ())}
+    return texts
