@@ -86,6 +86,7 @@ ANALYSES: dict[str, Callable[[Study], Any]] = {
     "best_plan": lambda study: study.best_plan(quick=True),
     "fit scales": lambda study: study.fit(steps=1),
     "fit both": lambda study: study.fit(steps=1, learn="both"),
+    "fit readout": lambda study: study.fit(learn="readout"),
     "generate": lambda study: study.generate(PROMPT, plan_of(study), max_new_tokens=3),
     "generate with the guard": lambda study: study.generate(PROMPT, plan_of(study), max_new_tokens=3, guard=True),
     "sweep": lambda study: study.sweep(top_k=[2], scale=1.5),

@@ -1,10 +1,14 @@
 """What is done to a forward. Every pass takes one of these, and it makes the cache key of what it changes."""
 
-from collections.abc import Iterable, Mapping
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from rasteer_core.replacement import Replacement
+
+# By a token's text, a vector that is added to its row of the unembedding.
+Readout = Mapping[str, tuple[float, ...]]
 
 
 @dataclass(frozen=True)
@@ -19,9 +23,10 @@ class Intervention:
     # By layer, a vector that is added to the residual stream after it, at every position.
     vectors: Mapping[int, tuple[float, ...]] = field(default_factory=dict)
     replacements: tuple[Replacement, ...] = ()
+    readout: Readout = field(default_factory=dict)
 
     def __hash__(self) -> int:
-        mappings = (self.scales, self.offsets, self.biases, self.vectors)
+        mappings = (self.scales, self.offsets, self.biases, self.vectors, self.readout)
         return hash((self.replacements, *(frozenset(values.items()) for values in mappings)))
 
     def __bool__(self) -> bool:
@@ -31,7 +36,15 @@ class Intervention:
     def settings(self) -> dict[str, Any]:
         """For a provenance and its key. Only what is used is named, so a new field changes no stored key."""
         assert not self.replacements, "An analysis that replaces activations says which in its own settings."
-        return {name: value for name, value in asdict(self).items() if value or name == "scales"}
+        # A read-out has thousands of numbers, so a digest stands for each token's vector.
+        digests = {text: hashlib.sha256(repr(row).encode()).hexdigest()[:16] for text, row in self.readout.items()}
+        named = asdict(replace(self, readout={})) | {"readout": digests}
+        return {name: value for name, value in named.items() if value or name == "scales"}
+
+    @property
+    def inside(self) -> "Intervention":
+        """All that acts before the unembedding."""
+        return replace(self, biases={}, readout={})
 
     @property
     def steering(self) -> "Intervention":
@@ -61,10 +74,15 @@ class Intervention:
     def with_biases(self, biases: Mapping[str, float]) -> "Intervention":
         return replace(self, biases={text: bias for text, bias in biases.items() if bias})
 
+    def with_readout(self, readout: Mapping[str, Sequence[float]], strength: float = 1.0) -> "Intervention":
+        """What a read-out adds to a logit is in proportion to its strength, before any cap."""
+        rows = {text: tuple(float(strength * number) for number in row) for text, row in readout.items()}
+        return replace(self, readout={text: row for text, row in rows.items() if any(row)})
+
 
 UNSTEERED = Intervention()
 
 
 def steers(settings: Mapping[str, Any]) -> bool:
     """Whether a result with these settings was computed under a plan."""
-    return bool(settings.get("scales") or settings.get("biases"))
+    return any(settings.get(name) for name in ("scales", "biases", "readout"))

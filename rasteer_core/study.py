@@ -450,13 +450,13 @@ class Study:
         max_cost: float = Recipe.max_cost,
         learn: str = Recipe.learn,
     ) -> Fit:
-        """Learn a scale for each head, a bias for each answer token, or both. This is our extension, not RaSTEER.
+        """Learn a scale for each head, a bias for each answer token, both, or a read-out. This is ours, not RaSTEER.
 
         Args:
             steps: The most rounds. The fit ends sooner once it reaches 95% on dev, or stops improving.
             max_heads: The most heads that may change.
             max_cost: The most that perplexity may rise, on prose and on code: 0.05 is 5%.
-            learn: "scales", "biases" or "both".
+            learn: "scales", "biases", "both", or "readout": a vector added to each answer token's unembedding row.
 
         Returns:
             The fit, whose `.plan` is the result and whose `.sentence` says what it reached.

@@ -45,7 +45,7 @@ def test_any_json_gives_a_sound_plan_or_a_message(value):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ('"format": 1', '"format": 3', "format 3"),
+        ('"format": 1', '"format": 4', "format 4"),
         ('"format": 1', '"format": true', 'no valid "format"'),
         ('"scales"', '"scale"', 'no valid "scales"'),
         ("1.5", "NaN", "from 0 to 100"),

@@ -1,11 +1,11 @@
-"""The settings of a fit (our extension). `fitting` has its steps."""
+"""The settings of a fit (our extension). `analyses/fit` has its steps."""
 
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from rasteer_core.errors import RasteerError, require_choice, require_range
 
-LEARNED = ("scales", "biases", "both")
+LEARNED = ("scales", "biases", "both", "readout")
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,11 @@ from transformers import AutoModelForCausalLM
 
 from rasteer_core import Plan, RasteerError, Study
 from rasteer_core.analyses.explain.grouping import PLANNED, group_parts
+from rasteer_core.analyses.fit.cost import dev_cost
 from rasteer_core.analyses.fit.rivals import open_places
-from rasteer_core.analyses.fit.search import Search
 from rasteer_core.analyses.steer.evaluation import outcomes
 from rasteer_core.engine.forward import read_logits
 from rasteer_core.intervention import UNSTEERED, Intervention
-from rasteer_core.method.recipe import Recipe
 from rasteer_core.study import setup_of
 from tests.reference import Reference
 from tests.tiny import PROMPT, SCALES, small_task
@@ -114,7 +113,7 @@ def test_what_a_fit_found_by_arithmetic_is_what_forwards_give(study, setup, lear
     assert found.biases and bool(len(found.curve)) == (learn == "both") and found.plan.biases == found.biases
     assert found.accuracy == outcomes(setup, found.intervention, "dev").compute().accuracy
     assert np.mean(list(found.accuracy.values())) > outcomes(setup, UNSTEERED, "dev").compute().mean
-    assert found.cost == pytest.approx(Search(setup, Recipe()).cost(found.intervention), abs=1e-3)
+    assert found.cost == pytest.approx(dev_cost(setup, found.intervention), abs=1e-3)
     assert max(found.cost.values()) <= 0.8 and found.plot().data
 
 

@@ -22,7 +22,7 @@ from tests.tiny import small_task
 
 @pytest.fixture(autouse=True)
 def little_text(monkeypatch):
-    monkeypatch.setattr(fit_search, "_DEV_WINDOWS", 2)
+    monkeypatch.setattr("rasteer_core.analyses.fit.cost._DEV_WINDOWS", 2)
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def test_a_plan_that_does_harm_is_given_up_for_none(tiny):
     setup, scales = setup_of(study), {head.name: 0.0 for head in setup_of(study).shape.all_heads()}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(fitting.Fitter, "intervention", Intervention(scales))
-        patch.setattr(fit_search.Search, "cost", lambda *_: {"prose": 0.0})
+        patch.setattr(fit_search, "dev_cost", lambda *_: {"prose": 0.0})
         found = fit(setup, Recipe(steps=1), seen.append).compute()
     harm = study.evaluate(seen[-1].plan, split="dev")
     assert harm.steered.mean < harm.unsteered.mean

@@ -54,6 +54,8 @@ def _version(result: str, settings: Settings, task: Task) -> int:
     """A costly result gets a new version only on the tasks where it can have changed."""
     if result == "outcomes" and task.long_answers != "refuse":
         return 3
+    if result == "fit" and "learn" in settings:
+        return 2
     if result == "experiment":
         is_corrected = settings["name"] in _CORRECTED_FINDINGS or settings.get("ranking") in _CORRECTED_FINDINGS
         return 2 if is_corrected or len(task.answers) < len(task.subtasks) else 1

@@ -137,9 +137,11 @@ class Setup:
         shape = self.shape
         for name in plan.scales:
             shape.find(name)
-        for text in plan.biases if self.weights.loaded else ():  # otherwise the first forward refuses it
+        for text in (
+            [*plan.biases, *plan.readout] if self.weights.loaded else ()
+        ):  # otherwise the first forward refuses it
             self.tokenizer.token_of(text)
-        return Intervention(plan.changes, biases=dict(plan.biases))
+        return plan.intervention
 
     def _has_weights_of(self, plan: Plan) -> bool:
         """Whether this model is the plan's under another name: a copy of its folder, or the same weights."""

@@ -1,4 +1,4 @@
-"""A fit's scales and biases, and its accuracy round by round."""
+"""A fit's scales and biases, its accuracy round by round, and the settings that it chose among."""
 
 from collections.abc import Mapping
 from itertools import cycle
@@ -52,6 +52,23 @@ def bias_bars(biases: Mapping[str, float]) -> Chart:
     return signed_bars("biases", list(map(plain_html, table["token"])), table, "bias", "Added to the token's logit")
 
 
+def trade_off(trials: pd.DataFrame, allowed: float) -> Chart:
+    figure = go.Figure()
+    for name, is_chosen, colour, size in (
+        ("A setting that was tried", False, CONTROL, 9),
+        ("Chosen", True, STEERED, 14),
+    ):
+        own = trials[trials["chosen"] == is_chosen]
+        marker = {"color": colour, "size": size, "symbol": "diamond" if is_chosen else "circle"}
+        figure.add_scatter(x=own["dev_cost"], y=own["dev_accuracy"], name=name, marker=marker, mode="markers")
+    figure.update_traces(hovertemplate="%{y:.1%} for %{x:+.1%}")
+    line = {"color": RULE, "dash": "dash", "width": 1}
+    figure.add_scatter(x=[allowed, allowed], y=[0, 1], name="Most allowed on dev", line=line, mode="lines")
+    across = {"title": {"text": "Rise in dev perplexity"}, "tickformat": ".1%", "zeroline": False}
+    up = {"title": {"text": "Mean dev accuracy"}, "range": [-0.04, 1.06], "tickformat": ".0%"}
+    return finish("settings", figure, trials, 300, xaxis=across, yaxis=up, showlegend=True)
+
+
 def fit_curve(curve: pd.DataFrame, target: float | None) -> Chart:
     """A round measures its prompts before it moves, so they stand one round back: 0 is the unsteered model."""
     lines = {name.removeprefix(ACCURACY_OF): curve[name] for name in curve if str(name).startswith(ACCURACY_OF)}  # type: ignore[attr-defined]
@@ -62,7 +79,8 @@ def fit_curve(curve: pd.DataFrame, target: float | None) -> Chart:
     for (name, shares), style in zip(lines.items(), cycle(styles)):
         figure.add_scatter(x=curve["step"] - 1, y=shares, name=plain_html(name), line=style, mode="lines+markers")
     if "dev_accuracy" in curve:
-        checks, marker = curve.dropna(subset="dev_accuracy"), {"color": STEERED, "size": 13, "symbol": "diamond"}
+        checks = curve.dropna(subset="dev_accuracy")
+        marker = {"color": STEERED, "size": 13, "symbol": "diamond"}
         figure.add_scatter(x=checks["step"], y=checks["dev_accuracy"], name="Dev mean", marker=marker, mode="markers")
     figure.update_traces(hovertemplate="%{y:.1%}")
     if target:

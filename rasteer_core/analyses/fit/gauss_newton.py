@@ -22,10 +22,12 @@ Matrix = Float[np.ndarray, "head head"]
 # A few hundred tokens give F's diagonal far better than the rest of it.
 _DIAGONAL_SHARE = 0.4
 # F counts for this many measured gradients, each of which fades by this factor with the next.
-_PRIOR, _FADING = 0.75, 0.8
+_PRIOR = 0.75
+_FADING = 0.8
 # The share of the plan's KL that is spent on descending along each genre's gradient.
 _DESCENT = 0.05
-_NEWTON_STEPS, _BISECTIONS = 30, 16
+_NEWTON_STEPS = 30
+_BISECTIONS = 16
 # A margin this far above the target may fall below it in one round.
 _NEAR = 0.5
 _SHUFFLE = 0.15
@@ -38,13 +40,13 @@ class TextCost:
         """The loss's gradients by position, on real tokens and on sampled ones. The real ones make a far worse F."""
         gradients = np.concatenate([sampled for _, sampled in by_genre])
         fisher = gradients.T @ gradients / len(gradients)
-        self._loss_gradients, self._ridge = (
-            np.stack([real.mean(0) for real, _ in by_genre]),
-            ridge * np.eye(len(fisher)),
-        )
+        self._loss_gradients = np.stack([real.mean(0) for real, _ in by_genre])
+        self._ridge = ridge * np.eye(len(fisher))
         self._fisher: Matrix = (1 - _DIAGONAL_SHARE) * fisher + _DIAGONAL_SHARE * np.diag(np.diag(fisher))
         self._corrected = self._fisher
-        self._place, self._gradient, self._count = np.zeros(len(fisher)), np.zeros(len(fisher)), 0.0
+        self._place = np.zeros(len(fisher))
+        self._gradient = np.zeros(len(fisher))
+        self._count = 0.0
 
     @property
     def curvature(self) -> Matrix:
@@ -68,9 +70,11 @@ class TextCost:
 
     def correct(self, x: Vector, gradient: Vector) -> None:
         """A BFGS update with running means. Without it, the fit would seek out the directions that F underrates."""
-        self._place, self._gradient = _FADING * self._place + x, _FADING * self._gradient + gradient
+        self._place = _FADING * self._place + x
+        self._gradient = _FADING * self._gradient + gradient
         self._count = _FADING * self._count + 1
-        place, expected = self._place, self._fisher @ self._place
+        place = self._place
+        expected = self._fisher @ place
         measured = (self._count * self._gradient + _PRIOR * expected) / (self._count + _PRIOR)
         if min(place @ measured, place @ expected) > 0:
             added, removed = (np.outer(each, each) / (place @ each) for each in (measured, expected))
@@ -126,17 +130,24 @@ def minimise(
     The minimum is the centre plus a sum of the hinges' directions, so there is an equation a prompt and not a head.
     """
     directions = cost.directions(hinges.gradients, free)
-    gram, gaps = hinges.gradients @ directions.T, hinges.shortfalls(centre)
+    gram = hinges.gradients @ directions.T
+    gaps = hinges.shortfalls(centre)
 
     def minimum(strength: float) -> Vector:
         return centre + _multipliers(gram, gaps, strength * hinges.weights) @ directions
 
     if cost.kl(x := minimum(penalty)) <= budget:
         return x, penalty
-    low, high, x = 1e-7 * penalty, penalty, np.zeros(len(x))
+    low = 1e-7 * penalty
+    high = penalty
+    x = np.zeros(len(x))
     for _ in range(_BISECTIONS):
         tried = minimum(middle := np.sqrt(low * high))
-        low, high, x = (middle, high, tried) if cost.kl(tried) <= budget else (low, middle, x)
+        if cost.kl(tried) <= budget:
+            low = middle
+            x = tried
+        else:
+            high = middle
     return x, float(low)
 
 
@@ -155,7 +166,9 @@ def _multipliers(gram: np.ndarray, gaps: np.ndarray, weights: np.ndarray) -> np.
 
 def prune(curvature: Matrix, x: Vector, free: Bool[np.ndarray, " head"], count: int) -> Bool[np.ndarray, " head"]:
     """Step 6: from the minimum x, drop in turn the head whose return to 0 adds least loss once the others adjust."""
-    x, free, inverse = x.copy(), free.copy(), np.zeros_like(curvature)
+    x = x.copy()
+    free = free.copy()
+    inverse = np.zeros_like(curvature)
     inverse[np.ix_(free, free)] = np.linalg.inv(curvature[np.ix_(free, free)])
     while free.sum() > count:
         head = np.flatnonzero(free)[(x[free] ** 2 / np.diag(inverse)[free]).argmin()]

@@ -2,37 +2,38 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from rasteer_core.analyses.common.setup import Setup
 from rasteer_core.analyses.fit import passes
+from rasteer_core.analyses.fit.cost import dev_cost, dev_text, unsteered_loss
 from rasteer_core.analyses.fit.figures import ACCURACY_OF
 from rasteer_core.analyses.steer.controls import WINDOW_TOKENS, text_windows
-from rasteer_core.analyses.steer.evaluation import accuracy_table, outcomes
-from rasteer_core.engine import lazy
+from rasteer_core.analyses.steer.evaluation import outcomes
 from rasteer_core.engine.progress import stage
-from rasteer_core.errors import RasteerError
 from rasteer_core.intervention import UNSTEERED, Intervention
 from rasteer_core.method.recipe import Recipe
 from rasteer_core.tasks.corpus import GENRES
 
 # Before the first check, which comes later where heads have to be dropped; and between checks.
-_ROUNDS, _ROUNDS_WITH_LIMIT, _MORE_ROUNDS = 12, 20, 4
+_ROUNDS = 12
+_ROUNDS_WITH_LIMIT = 20
+_MORE_ROUNDS = 4
 # How long a check takes, for the progress bar.
 _CHECK_IN_ROUNDS = 4
 # A gain in mean accuracy that is worth more rounds.
-_WORTHWHILE = 0.01
-_DEV_PROMPTS, _FEWEST_OF_A_SUBTASK = 200, 20
-_DEV_WINDOWS, _TRAIN_WINDOWS, _BIAS_WINDOWS = 8, 200, 16
+WORTHWHILE = 0.01
+_DEV_PROMPTS = 200
+_FEWEST_OF_A_SUBTASK = 20
+_TRAIN_WINDOWS = 200
 
 
 @dataclass(frozen=True)
 class Check:
-    """Scales that are within the cost, with their dev accuracy by sub-task and rise in dev perplexity by genre."""
+    """A plan with its dev accuracy by sub-task and rise in dev perplexity by genre."""
 
     step: int
     intervention: Intervention
@@ -54,8 +55,17 @@ class Search:
         self.recipe = recipe
         self.on_step = on_step
         self.rows: list[dict[str, float]] = []
-        self.dev_text = {genre: text_windows(setup, genre, "dev", _DEV_WINDOWS, WINDOW_TOKENS) for genre in GENRES}
-        self._dev_limit = max(_FEWEST_OF_A_SUBTASK, _DEV_PROMPTS // len(setup.task.subtasks))
+        # A row for each setting of the biases or the read-out.
+        self.trials: list[dict[str, float]] = []
+        # How many prompts and tokens went into it.
+        self.used: dict[str, int] = {}
+        self.dev_limit = max(_FEWEST_OF_A_SUBTASK, _DEV_PROMPTS // len(setup.task.subtasks))
+
+    dev_text = property(lambda self: dev_text(self.setup))
+    unsteered_loss = property(lambda self: unsteered_loss(self.setup))
+
+    def cost(self, intervention: Intervention) -> dict[str, float]:
+        return dev_cost(self.setup, intervention)
 
     @property
     def curve(self) -> pd.DataFrame:
@@ -64,44 +74,6 @@ class Search:
     @property
     def nothing(self) -> Check:
         return Check(0, UNSTEERED, {}, dict.fromkeys(GENRES, 0.0), False)
-
-    def with_best_biases(self, check: Check) -> Check:
-        """The check's scales with the biases that do best on dev within the cost. Its own biases compete too."""
-        setup = self.setup
-        scaling = check.intervention.with_biases({})
-        dev = setup.encoded.split("dev", self._dev_limit)
-        tokens = sorted({token for row in setup.encoded.rows for answer in row.right + row.wrong for token in answer})
-        texts = [_bias_key(setup, token) for token in tokens]
-        biaser = passes.biasing.Biaser(setup.runner, scaling, tokens)
-        with stage("Fitting token biases", 3) as progress:
-            general = [
-                text for genre in GENRES for text in text_windows(setup, genre, "train", _BIAS_WINDOWS, WINDOW_TOKENS)
-            ]
-            train = setup.encoded.split("train", 2 * self._dev_limit)
-            path = list(biaser.path(train, biaser.on_text(general)[0]))
-            progress.advance(2)
-            dev_text = {genre: biaser.on_text(windows) for genre, windows in self.dev_text.items()}
-            sequences = list({row.prompt + fed for row in dev for fed in row.prefixes})
-            outlines = dict(zip(sequences, biaser.on_prompts(sequences), strict=True))
-        before = self.unsteered_loss if scaling else {genre: loss for genre, (_, loss) in dev_text.items()}
-        own = np.array([check.intervention.biases.get(text, 0.0) for text in texts])
-        checks: list[Check] = []
-        held_back = check.held_back
-        for biases in (own, *path):
-            biases = np.where([bool(text) for text in texts], biases, 0)
-            cost = {
-                genre: float(np.expm1(loss + biaser.loss_change(places, biases) - before[genre]))
-                for genre, (places, loss) in dev_text.items()
-            }
-            if checks and max(cost.values()) > self.recipe.allowed_cost:
-                held_back = True
-                continue
-            correct = np.array([biaser.judge(row, outlines, biases).is_right for row in dev])
-            table = accuracy_table(correct, np.array([row.subtask for row in dev]), setup.task.subtasks)
-            accuracy = dict(zip(table["subtask"], table["accuracy"].tolist(), strict=True))
-            plan = scaling.with_biases(dict(zip(texts, biases.tolist(), strict=True)))
-            checks.append(replace(check, intervention=plan, accuracy=accuracy, cost=cost))
-        return replace(max(checks, key=lambda each: round(each.mean, 12)), held_back=held_back)
 
     def run(self, biases: Mapping[str, float] | None = None) -> Check:
         """The first check that reaches the target accuracy, or else the best one. The `biases` stay as they are."""
@@ -133,7 +105,7 @@ class Search:
         Biases have already brought every sub-task most of the way, so beside them none is given up.
         """
         *earlier, last = checks
-        if earlier and last.mean < max(check.mean for check in earlier) + _WORTHWHILE:
+        if earlier and last.mean < max(check.mean for check in earlier) + WORTHWHILE:
             return False
         if last.held_back and len(pursued) > 1 and not fitter.biases:
             before = self._accuracy(UNSTEERED)
@@ -152,10 +124,11 @@ class Search:
             self._progress.done += 1
             self.on_step(fitter.intervention, self.curve)
         allowed = self.recipe.allowed_cost
+        self.used["scale_prompts"] = len(fitter.seen)
         with stage("checking on dev"):
             # The cost grows about as the square of the log-scales.
             while True:
-                cost = self.cost(fitter.intervention)
+                cost = dev_cost(self.setup, fitter.intervention)
                 worst = np.max(list(cost.values()))
                 if worst <= allowed or not fitter.intervention.scales:
                     break
@@ -169,29 +142,4 @@ class Search:
         return check
 
     def _accuracy(self, intervention: Intervention) -> dict[str, float]:
-        return outcomes(self.setup, intervention, "dev", self._dev_limit).compute().accuracy
-
-    def cost(self, intervention: Intervention) -> dict[str, float]:
-        if not intervention:
-            return dict.fromkeys(GENRES, 0.0)
-        return {
-            genre: float(np.expm1(loss - self.unsteered_loss[genre]))
-            for genre, loss in self._loss(intervention).items()
-        }
-
-    @cached_property
-    def unsteered_loss(self) -> dict[str, float]:
-        return self._loss(UNSTEERED)
-
-    def _loss(self, intervention: Intervention) -> dict[str, float]:
-        runner = self.setup.runner
-        return {genre: lazy.predicting.mean_loss(runner, text, intervention) for genre, text in self.dev_text.items()}
-
-
-def _bias_key(setup: Setup, token: int) -> str:
-    """A token that its text does not name, such as part of a character, can have no bias."""
-    text = setup.tokenizer.decode([token])
-    try:
-        return text if setup.tokenizer.token_of(text) == token else ""
-    except RasteerError:
-        return ""
+        return outcomes(self.setup, intervention, "dev", self.dev_limit).compute().accuracy

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -35,15 +36,18 @@ def export(setup: Setup, plan: Plan, out: str | Path) -> Path:
     target = Path(os.path.realpath(user_path(out)))
     source = setup.weights.source
     bias_name = lazy.baking.output_bias_name(source, setup.weights.folder()) if plan.biases else ""
-    biases = lazy.applying.biases_by_token(source, plan.biases) if plan.biases else {}
+    texts = [*plan.biases, *plan.readout]
+    tokens = lazy.applying.tokens_of(source, texts) if texts else {}
     try:
         if target.exists() and (not target.is_dir() or any(target.iterdir())):
             raise RasteerError(f"{out} already exists and is not an empty folder. Choose a new folder.")
         with scratch_folder(make_folder(target.parent)) as scratch:
             with stage("Writing the steered model"):
                 changes = setup.weights.save_baked(scales, partial := make_folder(scratch / "model"))
-                if biases:
-                    lazy.baking.add_biases(partial, bias_name, biases)
+                if plan.biases:
+                    lazy.baking.add_biases(partial, bias_name, {tokens[text]: by for text, by in plan.biases.items()})
+                if plan.readout:
+                    changes |= lazy.baking.add_readout(source, setup.weights.folder(), partial, plan.readout, tokens)
                 _carry_files(setup, partial, changes)
             (partial / "README.md").write_text(_model_card(setup, plan), encoding="utf-8")
             (partial / "rasteer-plan.json").write_text(_shareable(setup, plan).to_json(), encoding="utf-8")
@@ -85,6 +89,8 @@ def _carried(file: Path, changes: dict[str, Any]) -> bytes:
         return {key: value for key, value in fields.items() if not (_PATH_FIELD.fullmatch(key) and _is_path(value))}
 
     cleaned = json.loads(data, object_hook=without_paths) | changes
+    if changes and "text_config" in cleaned:
+        cleaned["text_config"] |= changes
     return data if cleaned == json.loads(data) else (json.dumps(cleaned, indent=2) + "\n").encode()
 
 
@@ -105,7 +111,7 @@ def _shareable(setup: Setup, plan: Plan) -> Plan:
     """The plan with no path in it. Its record of the weights still ties it to its model."""
     now = setup.provenance("by hand", {})
     ties = {name: now[name] for name in ("model", "revision", "outline", "weights") if name in now}
-    return Plan(_public(setup.name), plan.scales, _public({**plan.provenance, **ties}), biases=plan.biases)
+    return replace(plan, model=_public(setup.name), provenance=_public({**plan.provenance, **ties}))
 
 
 def _as_text(name: str) -> str:
@@ -124,21 +130,27 @@ def _model_card(setup: Setup, plan: Plan) -> str:
         else ""
     )
     rows = "\n".join(f"| {component} | {scale:g} |" for component, scale in plan.scales.items())
-    biased = f" It also adds a bias to the logits of {counted(len(plan.biases), 'token')}." if plan.biases else ""
+    table = f"\n| Component | Scale |\n|---|---|\n{rows}\n" if rows else ""
+    edits = [
+        (plan.scales, "The outputs of the attention heads and MLP neurons below are multiplied by fixed scales."),
+        (plan.biases, f"A bias is added to the logits of {counted(len(plan.biases), 'token')}."),
+        (
+            plan.readout,
+            f"A vector is added to the unembedding's rows for {counted(len(plan.readout), 'token')}. The unembedding "
+            "is not tied to the input embedding, which is unchanged.",
+        ),
+    ]
+    edited = " ".join(sentence for is_made, sentence in edits if is_made)
     return f"""---
 library_name: transformers
 {header}---
 
 # {name}, steered
 
-This is {name} (revision {_as_text(source.revision)}){merged} with the outputs of the attention heads
-and MLP neurons below multiplied by fixed scales. The scales are baked into the weights, and rounded to the dtype that
-those are stored in, so it loads with plain transformers. The base model's licence applies.{biased}
+This is {name} (revision {_as_text(source.revision)}){merged} with a plan baked into its weights. {edited}
+The changes are rounded to the dtype that the weights are stored in, and it loads with plain transformers. The base
+model's licence applies.
 
 RaSTEER Explorer made it. That is an independent implementation of Rai, Miller, Moran and Yao, *Failure by
 Interference* (NeurIPS 2025). `rasteer-plan.json` holds the plan and how it was chosen.
-
-| Component | Scale |
-|---|---|
-{rows}
-"""
+{table}"""

@@ -18,6 +18,6 @@ def run(arguments: Namespace) -> Output:
     plan = Plan.load(arguments.plan)
     study = study_of(arguments)
     path = study.export(plan, arguments.out)
-    settings = {"scales": dict(plan.scales)} | ({"biases": dict(plan.biases)} if plan.biases else {})
+    settings = plan.intervention.with_scales(plan.scales).settings
     provenance = study.provenance | {"result": "export", "settings": settings}
     return Output({"path": str(path), "provenance": provenance}, [f"Wrote the steered model to {path}."])

@@ -1,4 +1,4 @@
-"""Learn scales for heads, biases for tokens, or both (our extension, not RaSTEER)."""
+"""Learn scales for heads, biases for tokens, both, or a read-out (our extension, not RaSTEER)."""
 
 from argparse import ArgumentParser, Namespace
 from decimal import Decimal
@@ -19,7 +19,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--steps", type=int, default=120, help="the most rounds; it ends sooner once it stops improving"
     )
-    parser.add_argument("--learn", choices=LEARNED, default=Recipe.learn, help="default scales")
+    parser.add_argument(
+        "--learn",
+        choices=LEARNED,
+        default=Recipe.learn,
+        help="default scales; readout changes the answers' unembedding rows",
+    )
     parser.add_argument("--max-heads", type=int, metavar="N", help="the most heads that may change")
     parser.add_argument(
         "--max-cost", default="5%", metavar="SHARE", help="the most that perplexity may rise: 5%% (the default) or 0.05"
@@ -34,6 +39,7 @@ def run(arguments: Namespace) -> Output:
     output = tested(study, found.plan, arguments, [LABEL, *([] if found.reached else [found.sentence])])
     outcome = {"sentence": found.sentence, "reached": found.reached, "accuracy": found.accuracy, "cost": found.cost}
     output.fields["fit"] = outcome | {"max_cost": found.provenance["settings"].get("max_cost")}
+    output.fields["methods"] = found.methods
     output.shown[:0] = [found.sentence] * found.reached
     # The bound is held on dev text, so other text can still exceed it.
     output.warnings += [

@@ -14,7 +14,6 @@ from rasteer_core.cli.inputs import plan_of, scoring_of, study_of
 from rasteer_core.cli.output import Output, records
 from rasteer_core.components import KINDS
 from rasteer_core.errors import RasteerError, require_choice, require_range
-from rasteer_core.intervention import Intervention
 from rasteer_core.method.effects import EFFECTS
 from rasteer_core.method.promotion import METRICS
 from rasteer_core.plan import MAX_SCALE, Plan
@@ -79,7 +78,7 @@ def tested(study: Study, plan: Plan, arguments: Namespace, warnings: list[str]) 
         plan.save(arguments.save)
     warnings = [*warnings, *found.steered.notes]
     fields = {"scales": dict(plan.scales), "before": found.before, "after": found.after, "table": records(found.table)}
-    fields |= {"biases": dict(plan.biases), "measure": found.measure, "top1": found.top1}
+    fields |= {"biases": dict(plan.biases), "readout": list(plan.readout), "measure": found.measure, "top1": found.top1}
     table = found.steered.table.drop(columns="top1", errors="ignore")
     table.insert(1, "before", _percentages(found.before.values()))
     if found.measure == FORCED_CHOICE:
@@ -89,15 +88,16 @@ def tested(study: Study, plan: Plan, arguments: Namespace, warnings: list[str]) 
         usual = most_common_answer(found.examples, found.unsteered)["accuracy"][0]
         fields["most_common_answer"] = usual
         shown.append(f"Always giving the most common training answer scores {usual:.1%}.")
-    lead = [f"The plan changes {changed(Intervention(plan.changes, biases=plan.biases))}.", found.sentence]
+    lead = [f"The plan changes {changed(plan.intervention)}.", found.sentence]
     if plan.changes and not arguments.no_controls:
         random = study.random_control(plan, split=split, draws=DRAWS[split], by=by)
         fields["random"] = dict(zip(random["subtask"], random["accuracy"], strict=True))
         table["random components"] = _percentages(random["accuracy"])
-        if biased := study.token_biases(split=split, by=by):
-            fields["token_biases"] = biased.after
-            table["token biases"] = _percentages(biased.after.values())
-            lead.append(against_biases(found, biased))
+    has_rival = (plan.changes or plan.readout) and not arguments.no_controls
+    if has_rival and (biased := study.token_biases(split=split, by=by)):
+        fields["token_biases"] = biased.after
+        table["token biases"] = _percentages(biased.after.values())
+        lead.append(against_biases(found, biased))
     if found.is_steered and not arguments.no_controls:
         cost = study.perplexity(plan)
         early = study.early_closes(plan)

@@ -5,8 +5,7 @@ from collections.abc import Callable
 import streamlit as st
 
 from rasteer_core.analyses.common.question import Ask
-from rasteer_core.analyses.fit.fit import LABEL, Fit, fit
-from rasteer_core.analyses.fit.words import fit_sentence
+from rasteer_core.analyses.fit.fit import LABEL, Fit, fit, fit_sentence
 from rasteer_core.analyses.steer.continuation import marked_continuation
 from rasteer_core.analyses.steer.generation import Generation, generate
 from rasteer_core.dashboard.panels.widgets import chart, heading, note, prose, tip

@@ -15,6 +15,7 @@ from rasteer_core.components import COMPONENT_KINDS, Bank, Component, Kind
 from rasteer_core.engine.models.hooks import Edit, Hooks
 from rasteer_core.engine.models.model import Model, to_host
 from rasteer_core.engine.models.packing import Batch
+from rasteer_core.engine.models.readout import with_readout
 from rasteer_core.engine.models.replacing import Recorder, Replacing
 from rasteer_core.intervention import Intervention
 from rasteer_core.method.effects import first_order
@@ -43,6 +44,7 @@ class Intervening(Edit):
                 self.offsets[head.bank].append((group, head.number, model.tensor(vector)))
         self.factors = {bank: model.tensor(values) for bank, values in factors.items()}
         self._vector_layers = {layer for intervention in interventions for layer in intervention.vectors}
+        self._normed: Float[Tensor, "row token d_model"]
         self.replacing = Replacing(model, batch, self._groups, interventions, recorder)
 
     @property
@@ -52,7 +54,7 @@ class Intervening(Edit):
 
     def hooks(self) -> Hooks:
         adding = [(f"blocks.{layer}.hook_out", partial(self._add_vectors, layer)) for layer in self._vector_layers]
-        return [*adding, *self.replacing.hooks()]
+        return [*adding, *self.replacing.hooks(), ("unembed.hook_in", partial(setattr, self, "_normed"))]
 
     def attached(self) -> AbstractContextManager[None]:
         return self.replacing.attached()
@@ -61,6 +63,16 @@ class Intervening(Edit):
         nothing = (0.0,) * stream.shape[-1]
         vectors = stream.new_tensor([intervention.vectors.get(layer, nothing) for intervention in self.interventions])
         return stream + vectors[self._groups]
+
+    def before_cap(self, logits: Tensor) -> Tensor:
+        groups = self._groups.ravel()[self.batch.reads]
+        for group, intervention in enumerate(self.interventions):
+            if intervention.readout:
+                normed = (
+                    self._normed.flatten(0, 1)[self.batch.reads] * self._normed.new_tensor(groups == group)[:, None]
+                )
+                logits = with_readout(self.model, logits, normed[None], intervention.readout)
+        return logits
 
     def on_logits(self, logits: Tensor) -> Tensor:
         groups = self._groups.ravel()[self.batch.reads]
@@ -107,6 +119,9 @@ class Tape(Edit):
 
     def attached(self) -> AbstractContextManager[None]:
         return self.edit.attached()
+
+    def before_cap(self, logits: Tensor) -> Tensor:
+        return self.edit.before_cap(logits)
 
     def on_logits(self, logits: Tensor) -> Tensor:
         return self.edit.on_logits(logits)

@@ -37,6 +37,10 @@ class Edit:
         """The forward runs within this, for what has no hook point."""
         return nullcontext()
 
+    def before_cap(self, logits: Float[Tensor, "1 read vocabulary"]) -> Tensor:
+        """It is given the unembedding's output."""
+        return logits
+
     def on_logits(self, logits: Float[Tensor, "read vocabulary"]) -> Tensor:
         return logits
 

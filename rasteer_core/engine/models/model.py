@@ -116,6 +116,7 @@ class Model:
             return (blocked.to(self.dtype) * torch.finfo(self.dtype).min).expand(len(batch.tokens), -1, -1, -1)
 
         every_hook = [*(resuming or {}).items(), *own.edit.hooks(), *own_hooks.items(), *(hooks or {}).items()]
+        every_hook.append(("unembed.hook_out", own.edit.before_cap))
         self.forwards += 1
         with ExitStack() as undo, suppress(FinishedError):
             undo.enter_context(own.edit.attached())

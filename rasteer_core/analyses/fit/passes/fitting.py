@@ -1,4 +1,4 @@
-"""The rounds of a fit: `method/fitting.py` applied to a running model."""
+"""The rounds of a fit: `gauss_newton` applied to a running model."""
 
 import math
 from collections import defaultdict
@@ -24,11 +24,15 @@ from rasteer_core.method.recipe import Recipe
 from rasteer_core.method.row import Row, Tokens
 
 # In the first rounds most prompts are far off, and a few show the way as well as many.
-_OPENING_ROUNDS, _OPENING_PROMPTS, _PROMPTS = 3, 12, 60
+_OPENING_ROUNDS = 3
+_OPENING_PROMPTS = 12
+_PROMPTS = 60
 # Gradients a round, and how many earlier prompts compete with the new ones for them.
-_GRADIENTS, _REVISITED = 7, 4
+_GRADIENTS = 7
+_REVISITED = 4
 # Windows of each genre for the Fisher matrix, and the rounds from one more of each to the next.
-_FISHER_WINDOWS, _CORRECT_EVERY = 3, 3
+_FISHER_WINDOWS = 3
+_CORRECT_EVERY = 3
 _LOG_LIMITS = (math.log(0.05), math.log(3))
 # A head whose scale is within about 1% of 1 is left out of the plan.
 _NEGLIGIBLE = 0.01
@@ -58,6 +62,7 @@ class Fitter:
         self.budget = math.log1p(recipe.max_cost)
         self.is_held_back = False
         self.rounds = 0
+        self.seen: set[int] = set()
         # Token biases that the scales are fitted beside.
         self.biases: Mapping[str, float] = {}
         self._prompts_seen = 0.0
@@ -71,6 +76,7 @@ class Fitter:
     def round(self) -> tuple[float, float, dict[int, float]]:
         """Move once. From before the move: the mean hinge on new prompts, the estimated KL, and sub-tasks' accuracy."""
         chosen = sorted(set(islice(self.stream, _OPENING_PROMPTS if self._is_opening else _PROMPTS)))
+        self.seen.update(chosen)
         plan = scaled_by(self.runner.model, self.x).with_biases(self.biases)
         judged = judge_rows(self.runner, [self.rows[index] for index in chosen], plan)
         margins = []
