@@ -19,7 +19,7 @@ import numpy as np
 from benchmarks.measuring import empty_cache, header, require, row
 from benchmarks.scale import write_random_model
 from rasteer_core import Study
-from rasteer_core.experiments.estimates import scan_pace
+from rasteer_core.analyses.scan.pace import scan_pace
 from rasteer_core.study import setup_of
 from rasteer_core.tasks.parentheses import paper_template
 from rasteer_core.text.labels import size_label

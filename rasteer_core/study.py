@@ -23,6 +23,7 @@ from rasteer_core.analyses.mechanism.contrasts import chosen_answers
 from rasteer_core.analyses.mechanism.mechanism import Mechanism, Tuning, mechanism, top_heads, tuning
 from rasteer_core.analyses.mechanism.survey import Survey
 from rasteer_core.analyses.probe.probe import Probe, probe
+from rasteer_core.analyses.scan.pace import announce_scan
 from rasteer_core.analyses.scan.ranking import Scoring
 from rasteer_core.analyses.scan.scan import Scan, can_be_scanned, scan
 from rasteer_core.analyses.steer.controls import WINDOWS, perplexity_cost, random_control
@@ -34,9 +35,9 @@ from rasteer_core.analyses.steer.search import best_setting, effort_of
 from rasteer_core.engine.models.catalog import DEFAULT_MODEL
 from rasteer_core.engine.progress import notebook_progress
 from rasteer_core.errors import RasteerError, require_range, require_type
-from rasteer_core.experiments.estimates import announce_scan, estimate_seconds
+from rasteer_core.experiments.experiment import estimate_seconds
 from rasteer_core.experiments.finding import Finding
-from rasteer_core.experiments.registry import EXPERIMENTS, REPORTED, announce, find_experiment, run_experiment
+from rasteer_core.experiments.registry import REPORTED, announce_experiments, find_experiment, run_experiment
 from rasteer_core.experiments.report import write_report
 from rasteer_core.experiments.sweep import sweep
 from rasteer_core.experiments.trial import Trial
@@ -545,7 +546,7 @@ class Study:
         ['RaSTEER', 'random', 'bottom', 'token biases']
         """
         trial = self._trial(quick, scoring, plan)
-        self._announce(trial, [name])
+        announce_experiments(trial, [name])
         return run_experiment(trial, name).compute()
 
     @notebook_progress()
@@ -608,7 +609,7 @@ class Study:
         'report.html'
         """
         trial = self._trial(quick, scoring)
-        self._announce(trial, REPORTED)
+        announce_experiments(trial, REPORTED)
         return write_report(trial, out)
 
     @notebook_progress()
@@ -660,9 +661,6 @@ class Study:
 
     def _if_possible(self, query: Query[T]) -> T | None:
         return query.compute() if self._setup.weights.at_hand else query.stored()
-
-    def _announce(self, trial: Trial, names: list[str]) -> None:
-        announce(trial, [EXPERIMENTS[name].cost for name in names if run_experiment(trial, name).stored() is None])
 
     def _noted(self, result: Noted) -> Noted:
         if self._setup.weights.loaded:  # advice alone is no reason to load a model

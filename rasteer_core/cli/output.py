@@ -40,7 +40,7 @@ class Output:
             listed = list(dict.fromkeys([*general, *self.fields.get("warnings", [])]))
             provenance = self.fields.get("provenance") or {}
             methods = {"methods": methods_paragraph(provenance)} if "settings" in provenance else {}
-            print(json.dumps(_finite(self.fields | methods | ({"warnings": listed} if listed else {}))))
+            print(json.dumps(_finite(methods | self.fields | ({"warnings": listed} if listed else {}))))
             return
         console = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 200)
         for item in self.shown:

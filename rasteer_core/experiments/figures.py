@@ -11,7 +11,7 @@ from rasteer_core.analyses.scan.figures import shape_of_heads
 from rasteer_core.components import Shape
 from rasteer_core.drawing import style
 from rasteer_core.drawing.style import Chart, finish, head_grid, interval_bars, panels, signed_head_maps, translucent
-from rasteer_core.experiments.series import PLACES, series_label
+from rasteer_core.experiments.series import PLACES, is_curve, series_label
 from rasteer_core.method.patching import FAITHFUL
 from rasteer_core.text.labels import plain_html
 
@@ -36,7 +36,8 @@ _ANSWER_CHARTS = ("means", "counts")
 
 def series_colours(table: pd.DataFrame) -> dict[str, str]:
     """A colour for each series, of the family that says what it is. The unsteered model is grey."""
-    plans, controls = cycle(style.PLANS), cycle(style.CONTROLS)
+    plans = cycle(style.PLANS)
+    controls = cycle(style.CONTROLS)
     colours = {}
     for series in table["series"].unique():
         if series in ("unsteered", "trained"):
@@ -105,7 +106,7 @@ def accuracy_groups(table: pd.DataFrame, measure: str) -> Chart:
 def answer_bars(name: str, table: pd.DataFrame, colours: Mapping[str, str], measure: str) -> Chart:
     """The numbers that a headline rests on, each named and printed beside its bar."""
     is_share = "accuracy" in table
-    column, form = ("accuracy", "{:.1%}") if is_share else ("count", "{:,}")
+    column = "accuracy" if is_share else "count"
     groups = dict(list(table.groupby("where", sort=False))) if "where" in table else {"": table}
     figure, places, _ = panels([str(title).capitalize() for title in groups], across=3)
     for rows, place in zip(groups.values(), places, strict=True):
@@ -114,7 +115,7 @@ def answer_bars(name: str, table: pd.DataFrame, colours: Mapping[str, str], meas
         bars = {"marker_color": [colours.get(series, style.UNSTEERED) for series in rows["series"]]}
         intervals = interval_bars(rows) if is_share else None
         figure.add_bar(x=rows[column], y=labels, orientation="h", error_x=intervals, hoverinfo="skip", **bars, **place)
-        numbers = [f" {form.format(value)}" for value in rows[column]]
+        numbers = [f" {value:.1%}" if is_share else f" {value:,}" for value in rows[column]]
         figure.add_scatter(
             x=ends, y=labels, text=numbers, mode="text", textposition="middle right", hoverinfo="skip", **place
         )
@@ -133,7 +134,8 @@ def _wrapped(label: str) -> str:
 
 def faithfulness_curve(table: pd.DataFrame) -> Chart:
     """Where faithfulness is undefined, the normalised logit that it is made from is drawn instead."""
-    figure, column = go.Figure(), "faithfulness" if "faithfulness" in table else "normalised_logit"
+    figure = go.Figure()
+    column = "faithfulness" if "faithfulness" in table else "normalised_logit"
     if column == "faithfulness":
         figure.add_trace(_band(table["heads"], table["low"], table["high"], style.UNSTEERED))
         figure.add_hline(FAITHFUL, line={"color": style.RULE, "dash": "dot"}, annotation_text="faithful")
@@ -191,7 +193,3 @@ def finding_charts(
 def answer_first(charts: list[Chart]) -> list[Chart]:
     """For a page, where the figure under a headline should be the one that holds its numbers."""
     return sorted(charts, key=lambda chart: chart.name not in _ANSWER_CHARTS)
-
-
-def is_curve(table: pd.DataFrame) -> bool:
-    return "top_k" in table and table.groupby("series")["top_k"].nunique().max() > 1

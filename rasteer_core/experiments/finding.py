@@ -1,15 +1,17 @@
 """What an experiment found."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 import pandas as pd
 
 from rasteer_core.analyses.common.display import Displayed
+from rasteer_core.analyses.common.parts import Charts
 from rasteer_core.analyses.common.setup import Result
-from rasteer_core.experiments import words as view
+from rasteer_core.experiments.figures import finding_charts
 from rasteer_core.tasks.task import FORCED_CHOICE, TOP_1, accuracy_name
 
-_SIZES = "Prompts behind each figure: "
+SIZES = "Prompts behind each figure: "
 # With fewer, even a perfect score has a 95% interval that is about 30 points wide or more.
 _TOO_FEW = 10
 
@@ -26,6 +28,7 @@ class Finding(Displayed, Result):
         sentence: The result in words: the headline, and then the numbers.
         answer: To the experiment's question: "yes", "no" or "cannot tell". A sweep asks none, and has None.
         headline: The answer in one sentence.
+        design: What was done, in prose.
 
     >>> list(study.sweep(top_k=[2], scale=1.5).table)
     ['series', 'top_k', 'scale', 'subtask', 'accuracy', 'low', 'high', 'n']
@@ -38,9 +41,21 @@ class Finding(Displayed, Result):
     sentence: str = ""
     answer: str | None = None
     headline: str = ""
+    design: str = ""
 
-    summary = view.finding_summary
-    charts = view.finding_charts
+    def summary(self) -> tuple[str, pd.DataFrame]:
+        """Each series' mean over sub-tasks, at each k."""
+        groups = self.table.groupby(list(self.table.filter(["series", "top_k"])), sort=False)
+        return self.sentence, groups[list(self.table.filter(["accuracy", "top1"]))].mean().reset_index().head(8)
+
+    def charts(self) -> Charts:
+        drawn = finding_charts(self.table, self.details, self.measure)
+        return {chart.name: partial(drawn.__getitem__, index) for index, chart in enumerate(drawn)}
+
+    def procedure(self) -> str:
+        measured = f"Each figure is of one sub-task and {self._sizes} held-out cases, with a 95% Wilson interval."
+        combined = " Means over sub-tasks, and their differences, have intervals by Newcombe's method."
+        return f"{self.design} {measured}{combined if 'means' in self.details else ''}"
 
     @property
     def numbers(self) -> str:
@@ -50,18 +65,16 @@ class Finding(Displayed, Result):
     def __post_init__(self) -> None:
         if self.measure == "Test accuracy" and "accuracy" in self.table:
             object.__setattr__(self, "measure", accuracy_name("Test", measure_of(self.table)))
-        if "n" in self.table and not any(note.startswith(_SIZES) for note in self.notes):
-            self._add_sizes(int(self.table["n"].min()), int(self.table["n"].max()))
+        if "n" in self.table and not any(note.startswith(SIZES) for note in self.notes):
+            object.__setattr__(self, "notes", [*self.notes, f"{SIZES}{self._sizes}."])
+            if self.table["n"].max() < _TOO_FEW and self.sentence:
+                caution = "these figures are too uncertain to rank or to rule anything out"
+                object.__setattr__(self, "sentence", f"{self.sentence} With only {self._sizes} to a sub-task, {caution}.")
 
-    def _add_sizes(self, fewest: int, most: int) -> None:
+    @property
+    def _sizes(self) -> str:
         """From the table itself, so they are the sizes that were used, in a stored finding too."""
-        span = f"{fewest:,}" if fewest == most else f"{fewest:,} to {most:,}"
-        object.__setattr__(self, "notes", [*self.notes, f"{_SIZES}{span}."])
-        if most < _TOO_FEW and self.sentence:
-            caution = (
-                f" With only {span} to a sub-task, these figures are too uncertain to rank or to rule anything out."
-            )
-            object.__setattr__(self, "sentence", self.sentence + caution)
+        return " to ".join(f"{size:,}" for size in self.table["n"].agg(["min", "max"]).unique())
 
 
 def measure_of(table: pd.DataFrame) -> str:

@@ -3,9 +3,7 @@
 import pandas as pd
 
 from rasteer_core.experiments.comparison import Estimate, mean_of
-from rasteer_core.experiments.figures import is_curve
-from rasteer_core.experiments.series import PLACES
-from rasteer_core.experiments.trial import BASELINE
+from rasteer_core.experiments.series import BASELINE, PLACES, is_curve
 from rasteer_core.method.intervals import wilson
 
 Means = dict[str, Estimate]
@@ -28,10 +26,9 @@ def series_means(table: pd.DataFrame) -> Means:
     return {str(series): mean_accuracy(rows) for series, rows in table.groupby("series", sort=False)}
 
 
-def means_by_place(table: pd.DataFrame) -> dict[str, Means]:
-    """On the first template, on the others together, and on real code."""
-    templates = table["template"]
-    places = templates.map({"code": "code", templates.iloc[0]: "task"}).fillna("unseen")
+def means_by_place(table: pd.DataFrame, task: str) -> dict[str, Means]:
+    """On the task, on the other templates together, and on real code."""
+    places = table["template"].map({"code": "code", task: "task"}).fillna("unseen")
     return {PLACES[str(place)]: series_means(rows) for place, rows in table.groupby(places, sort=False)}
 
 

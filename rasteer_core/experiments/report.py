@@ -12,10 +12,11 @@ from rasteer_core.drawing.publishing import standalone
 from rasteer_core.drawing.style import Chart
 from rasteer_core.engine.progress import steps
 from rasteer_core.errors import RasteerError
+from rasteer_core.experiments.answering import RULE
 from rasteer_core.experiments.figures import answer_first, finding_charts
 from rasteer_core.experiments.finding import Finding
 from rasteer_core.experiments.paper import CITATION, beside_the_paper
-from rasteer_core.experiments.registry import EXPERIMENTS, QUESTIONS, REPORTED, run_experiment
+from rasteer_core.experiments.registry import EXPERIMENTS, QUESTIONS, REPORTED, run_experiment, unsuited
 from rasteer_core.experiments.series import plain_table
 from rasteer_core.experiments.trial import Trial
 from rasteer_core.intervention import UNSTEERED
@@ -55,23 +56,16 @@ def write_report(trial: Trial, out: str | Path) -> Path:
     files = {"components.csv": to_csv(ranking.table, ranking.provenance)}
     tables = {}
     sections = {}
-    for name in steps("Running the experiments", REPORTED):
-        section: dict[str, Any] = {
-            "name": name,
-            "experiment": EXPERIMENTS[name],
-            "figures": [],
-            "tables": {},
-            "notes": [],
-        }
+    left_out = {name: reason for name, reason in unsuited(setup.task).items() if name in REPORTED}
+    for name in steps("Running the experiments", [name for name in REPORTED if name not in left_out]):
         try:
             finding = run_experiment(trial, name).compute()
         except RasteerError as error:
-            section["headline"] = f"Not run: {error}"
-        else:
-            tables[name] = finding.table
-            section |= _section(trial, name, finding)
-            files |= {file: to_csv(table, finding.provenance) for file, table in _tables(name, finding).items()}
-        sections[name] = section
+            left_out[name] = str(error)
+            continue
+        tables[name] = finding.table
+        sections[name] = _section(trial, name, finding)
+        files |= {file: to_csv(table, finding.provenance) for file, table in _tables(name, finding).items()}
     paper = beside_the_paper(
         ranking, outcomes(setup, UNSTEERED, "test").compute(), tables.get("top-k"), tables.get("arithmetic")
     )
@@ -81,13 +75,17 @@ def write_report(trial: Trial, out: str | Path) -> Path:
         "report",
         ranking=ranking,
         effort=trial.effort,
+        notes=[*setup.warnings, RULE],
         citation=CITATION,
         paper=plain_table(paper),
         best=plain_table(ranking.table.head(10).round(3)),
         scan_figure=_drawn(head_accuracy(ranking.table, setup.shape), ranking.provenance),
         questions={
-            question: [sections[name] for name in names if name in sections] for question, names in QUESTIONS.items()
+            question: [sections[name] for name in names if name in sections]
+            for question, names in QUESTIONS.items()
+            if sections.keys() & names
         },
+        left_out={EXPERIMENTS[name].title: reason for name, reason in left_out.items()},
         plotly=get_plotlyjs(),
     )
     # The page goes first, since it marks the folder as a report's.
@@ -112,14 +110,7 @@ def _section(trial: Trial, name: str, finding: Finding) -> dict[str, Any]:
     tables = {file: plain_table(table) for file, table in _tables(name, finding).items()}
     charts = answer_first(finding_charts(finding.table, finding.details, finding.measure, trial.setup.shape))
     figures = [_drawn(chart, finding.provenance) for chart in charts]
-    notes = [*trial.setup.warnings, *finding.notes, f"Methods: {finding.methods}"]
-    return {
-        "headline": finding.headline,
-        "numbers": finding.numbers,
-        "figures": figures,
-        "tables": tables,
-        "notes": notes,
-    }
+    return {"experiment": EXPERIMENTS[name], "finding": finding, "figures": figures, "tables": tables}
 
 
 def _drawn(chart: Chart, provenance: dict[str, Any]) -> str:

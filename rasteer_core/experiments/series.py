@@ -7,6 +7,10 @@ import pandas as pd
 from rasteer_core.text.labels import counted
 from rasteer_core.text.tables import readable
 
+BASELINE = "unsteered"
+RASTEER = "RaSTEER"
+RANDOM = "random"
+BIASES = "token biases"
 _SERIES = {
     "RaSTEER": "most reliable heads (RaSTEER)",
     "random": "chosen at random",
@@ -66,6 +70,11 @@ _TITLES = {
 }
 # In the table of methods.
 PLACES = {"task": "On the task", "unseen": "On other templates", "code": "On real code"}
+AMONG_CANDIDATES = "code_candidates"
+
+
+def is_curve(table: pd.DataFrame) -> bool:
+    return "top_k" in table and table.groupby("series")["top_k"].nunique().max() > 1
 
 
 def series_label(series: str) -> str:
@@ -94,7 +103,7 @@ def _methods_table(methods: pd.DataFrame) -> pd.DataFrame:
         return [f"{share:.1%} ({low:.1%} – {high:.1%})" for share, low, high in methods[list(columns)].to_numpy()]
 
     shown = methods[["series", "setting"]].copy()
-    for place, title in PLACES.items():
+    for place, title in (PLACES | {AMONG_CANDIDATES: "On real code, among the closers"}).items():
         if place in methods:
             shown[f"accuracy {title.lower()}"] = with_interval(place, f"{place}_low", f"{place}_high")
             if methods["seeds"].max() > 1:

@@ -3,18 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import pandas as pd
+
 from rasteer_core.analyses.common.query import Query
 from rasteer_core.analyses.effects.effects import effects
 from rasteer_core.components import KINDS
 from rasteer_core.errors import RasteerError, require_choice, require_range
-from rasteer_core.experiments.circuit import patched_heads
-from rasteer_core.experiments.estimates import Cost
-from rasteer_core.experiments.finding import Finding
-from rasteer_core.experiments.registry import announce, finding_query
-from rasteer_core.experiments.trial import RANDOM, Trial, compare_series
+from rasteer_core.experiments.definitions.circuit import patched_heads
+from rasteer_core.experiments.experiment import Cost
+from rasteer_core.experiments.finding import Finding, measure_of
+from rasteer_core.experiments.registry import announce, described, finding_query
+from rasteer_core.experiments.series import RANDOM, is_curve, series_label
+from rasteer_core.experiments.trial import Trial
 from rasteer_core.method.effects import EFFECTS
 from rasteer_core.method.promotion import METRICS
 from rasteer_core.plan import MAX_SCALE
+from rasteer_core.tasks.task import accuracy_name
+from rasteer_core.text.labels import counted
 
 RANKINGS = (*METRICS, *EFFECTS, "circuit", RANDOM, "bottom")
 
@@ -40,10 +45,12 @@ def sweep(
         notes: list[str] = []
         if ranking == "circuit":
             found = patched_heads(own.setup, own.effort.patched_prompts, each_position=False)
-            order, notes = found.order, found.notes
+            order = found.order
+            notes = found.notes
         elif ranking in EFFECTS:
             measured = effects(own.setup).compute()
-            order, notes = measured.order(ranking, kind), measured.notes
+            order = measured.order(ranking, kind)
+            notes = [measured.procedure(), *measured.notes]
         else:
             order = own.order(kind, metric=ranking) if ranking in METRICS else own.order(kind)
         scales = [own.best_scale(order, k) if scale is None else scale for k in ks]
@@ -55,4 +62,28 @@ def sweep(
         return Finding(table, notes=notes, sentence=compare_series(table))
 
     patches = trial.setup.task.patching_settings if ranking in ("patching", "circuit") else {}
-    return finding_query(own, "sweep", {"ranking": ranking, "scale": scale, "kind": kind, **patches}, compute)
+    measured = finding_query(own, "sweep", {"ranking": ranking, "scale": scale, "kind": kind, **patches}, compute)
+    scored = replace(own, scoring=replace(own.scoring, metric=ranking)) if ranking in METRICS else own
+    return described(scored, _procedure(ranking, scale, series_label(kind), own.effort.draws), measured)
+
+
+def _procedure(ranking: str | None, scale: float | None, kind: str, draws: int) -> str:
+    by_effect = ranking in (*EFFECTS, "circuit")
+    ranked = f"Components were ranked by their effect ({ranking})." if by_effect else "{ranked}"
+    tuned = "{tuned}" if scale is None else f"The outputs of the top {{top_ks}} were multiplied by {scale:g}."
+    control = {
+        RANDOM: f" As many random ones then took their place, in {counted(draws, 'draw')}.",
+        "bottom": " As many from the bottom of the ranking then took their place.",
+    }
+    return f"We steered {kind}. {ranked} {tuned}{control.get(str(ranking), '')}"
+
+
+def compare_series(table: pd.DataFrame) -> str:
+    """Each series' mean. A curve is averaged over k: to quote its peak would be to choose k on test."""
+    lead = f"Mean {accuracy_name('test', measure_of(table))}"
+    if is_curve(table):
+        unsteered = table[table["top_k"] == 0]["accuracy"].mean()
+        lead += " over all k" + ("" if pd.isna(unsteered) else f", from {unsteered:.1%} unsteered")
+        table = table[table["top_k"] > 0]
+    means = table.groupby("series", sort=False)["accuracy"].mean()
+    return f"{lead}: {'; '.join(f'{series_label(str(series))} {mean:.1%}' for series, mean in means.items())}."

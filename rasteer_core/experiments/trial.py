@@ -1,6 +1,8 @@
-"""What every experiment is given, and what it gives back."""
+"""What every experiment is given, and the rows that it makes with that."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,15 +17,14 @@ from rasteer_core.analyses.steer.search import Effort, best_setting
 from rasteer_core.analyses.steer.words import changed
 from rasteer_core.components import Component
 from rasteer_core.engine.progress import steps
-from rasteer_core.experiments.figures import is_curve
-from rasteer_core.experiments.finding import measure_of
-from rasteer_core.experiments.series import series_label
+from rasteer_core.engine.weights import shared_weights
+from rasteer_core.experiments.series import RANDOM
 from rasteer_core.intervention import Intervention
 from rasteer_core.method.steering import steer_top
-from rasteer_core.tasks.task import accuracy_name
-from rasteer_core.text.labels import counted
-
-BASELINE, RASTEER, RANDOM, BIASES = "unsteered", "RaSTEER", "random", "token biases"
+from rasteer_core.tasks.registry import load_task
+from rasteer_core.tasks.task import SPLITS, Task
+from rasteer_core.text.labels import counted, listed
+from rasteer_core.text.methods import RASTEER_CITED
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,20 @@ class Trial:
 
     def on(self, setup: Setup) -> "Trial":
         return replace(self, setup=setup)
+
+    def on_built_in(self, name: str) -> "Trial":
+        return self.on(self.setup.on_task(load_task(name, self.setup.seed)))
+
+    @contextmanager
+    def untrained(self) -> Iterator["Trial"]:
+        """On a copy of the model with random weights, which is freed afterwards."""
+        setup = self.setup
+        own = setup.weights
+        weights = shared_weights(own.source, own.device, own.dtype, setup.store, random_seed=setup.seed)
+        try:
+            yield self.on(replace(setup, weights=weights))
+        finally:
+            weights.release()
 
     def ranking(self, **scoring: Any) -> Ranking:
         return scan(self.setup).compute().rank(replace(self.scoring, **scoring))
@@ -54,10 +69,10 @@ class Trial:
     def plan(self) -> tuple[Intervention, str]:
         """The user's plan, or else the best top-k heads on dev; and a note that says which."""
         if self.given is not None:
-            return self.given, f"The plan is the one given, which changes {changed(self.given)}."
+            return self.given, f"The plan was the one given, which changes {changed(self.given)}."
         k, scale = best_setting(self.setup, self.order(), self.effort, self.effort.top_ks[1:]).compute()
         plan = steer_top(self.order(), k, scale)
-        return plan, f"The plan, chosen on dev, is {top_plan_words(plan)}."
+        return plan, f"The plan, chosen on dev, was {top_plan_words(plan)}."
 
     def point(self, series: str, order: Sequence[Component], k: int, scale: float | None = None) -> pd.DataFrame:
         scale = self.best_scale(order, k) if scale is None else scale
@@ -77,6 +92,33 @@ class Trial:
             tables.append(labelled(table, series=RANDOM, top_k=k, scale=scale))
         return stacked(tables)
 
+    def filled(self, procedure: str, table: pd.DataFrame) -> str:
+        """With the settings that were used: how components were {ranked}, scales {tuned} and a {plan} chosen."""
+        scoring = self.scoring
+        record = scan(self.setup).stored()
+        metric = scoring.metric or ("recall" if record and not record.has_f1 else "f1")
+        ranked = (
+            f"Following {RASTEER_CITED}, components were read through the logit lens on the training prompts"
+            f"{'' if scoring.gate else ', with no gate'}. They were ranked by the number of sub-tasks on which they "
+            f"reached {100 * scoring.accuracy_threshold:g}% accuracy, and then by {metric.replace('f1', 'F1')} at a "
+            f"promotion threshold of {scoring.promotion_threshold:g}."
+        )
+        scales = listed([f"{scale:g}" for scale in self.effort.scales])
+        dev = f"by mean accuracy on {counted(count_of(self.setup.task, 'dev', self.effort.dev_limit), 'dev prompt')}"
+        top_ks = listed([str(k) for k in sorted(set(table.get("top_k", self.effort.top_ks)) - {0})])
+        tuned = f"The outputs of the top {top_ks} were multiplied by a scale, chosen from {scales} {dev}."
+        plan = f"{ranked} We tried the top {top_ks} heads at the scales {scales}, and chose {dev}."
+        return procedure.format(
+            ranked=ranked, tuned=tuned, plan="" if self.given is not None else plan, top_ks=top_ks, scales=scales
+        ).strip()
+
+
+def count_of(task: Task, split: str, limit: int | None) -> int:
+    """How many of a split's prompts are used, under a limit for each sub-task."""
+    sizes = Counter(example.subtask for example in task.split(split))
+    quota = task.quota and task.quota[SPLITS.index(split)]
+    return sum(min(size, limit or size, quota or size) for size in sizes.values())
+
 
 def top_plan_words(plan: Intervention) -> str:
     """It counts the plan's own heads, since a small model has fewer than k."""
@@ -93,14 +135,3 @@ def stacked(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
 
 def scales_in(curve: pd.DataFrame) -> list[float]:
     return curve.drop_duplicates("top_k")["scale"].tolist()
-
-
-def compare_series(table: pd.DataFrame) -> str:
-    """Each series' mean. A curve is averaged over k: to quote its peak would be to choose k on test."""
-    lead = f"Mean {accuracy_name('test', measure_of(table))}"
-    if is_curve(table):
-        unsteered = table[table["top_k"] == 0]["accuracy"].mean()
-        lead += " over all k" + ("" if pd.isna(unsteered) else f", from {unsteered:.1%} unsteered")
-        table = table[table["top_k"] > 0]
-    means = table.groupby("series", sort=False)["accuracy"].mean()
-    return f"{lead}: {'; '.join(f'{series_label(str(series))} {mean:.1%}' for series, mean in means.items())}."

@@ -33,6 +33,15 @@ class HumanEval(Displayed, Result):
     def charts(self) -> dict[str, Callable[[], Chart]]:
         return {"pass@1": lambda: pass_rates(self.table)}
 
+    def procedure(self) -> str:
+        problems = counted(self.table["problems"].max(), "HumanEval problem")
+        most = self.provenance.get("settings", {}).get("max_new_tokens")
+        decoded = f", decoded greedily for at most {counted(most, 'token')}," if most else ""
+        return (
+            f"For each of {problems} (Chen et al., 2021), a completion{decoded} was run against the problem's tests "
+            "in a sandbox. Pass@1 is the share that passed, with a 95% Wilson interval."
+        )
+
     def summary(self) -> tuple[str, pd.DataFrame]:
         rates = [f"{share:.1%} {run}" for run, share in zip(self.table["run"], self.table["pass@1"], strict=True)]
         return f"Pass@1 on {counted(self.table['problems'].max(), 'problem')} is {listed(rates)}.", self.table

@@ -26,6 +26,10 @@ class Displayed:
         """The answer in a sentence, and a few rows that bear it out."""
         raise NotImplementedError
 
+    def procedure(self) -> str:
+        """What was done, with the counts that were used: this result's own part of `methods`."""
+        return ""
+
     def plot(self, which: str | None = None) -> go.Figure:
         """The Plotly figure named `which`, or the usual one.
 
@@ -50,12 +54,12 @@ class Displayed:
 
     @property
     def methods(self) -> str:
-        """A paragraph for a paper: the model, the task and the exact settings.
+        """A paragraph for a paper: the model, the task, any plan, and what was done.
 
         >>> study.scan().methods
         'We ran ... The task was ...'
         """
-        return methods_paragraph(getattr(self, "provenance", {}))
+        return methods_paragraph(getattr(self, "provenance", {}), self.procedure())
 
     def __repr__(self) -> str:
         sentence, table = self.summary()

@@ -24,9 +24,11 @@ _VERSIONS = {
     **dict.fromkeys(("prediction", "explanation", "inspection"), 3),
     **dict.fromkeys(("outcomes", "generation", "sensitivity", "layer-lens", "interventions", "line", "board-row"), 2),
     **dict.fromkeys(("component-effects", "ablation"), 3),
-    **dict.fromkeys(("circuit", "contrast", "cut-edge", "edge-scores"), 2),
+    **dict.fromkeys(("baseline", "circuit", "contrast", "cut-edge", "edge-scores"), 2),
 }
 _CORRECTED_FINDINGS = ("verdicts", "guard", "controls", "as-published", "patching", "sensitivity", "direct")
+_IGNORED_THE_TASK = ("transfer", "fitted-transfer", "arithmetic")
+_EXTENDED_FINDINGS = ("few-heads", "baselines")
 _SAMPLED = (
     *("ablation", "activity", "baseline", "best-plan", "carrying", "circuit", "component-effects", "constants"),
     *("contrast", "cut-edge", "edge-scores", "effects", "experiment", "fit", "survey"),
@@ -57,6 +59,10 @@ def _version(result: str, settings: Settings, task: Task) -> int:
     if result == "fit" and "learn" in settings:
         return 2
     if result == "experiment":
+        if settings["name"] in _EXTENDED_FINDINGS + (() if task.name == "parentheses" else _IGNORED_THE_TASK):
+            return 3
+        if settings["name"] == "controls" and task.measure == "forced choice":  # its biases are now fitted to that
+            return 3
         is_corrected = settings["name"] in _CORRECTED_FINDINGS or settings.get("ranking") in _CORRECTED_FINDINGS
         return 2 if is_corrected or len(task.answers) < len(task.subtasks) else 1
     return _VERSIONS.get(result, 1)
@@ -87,6 +93,9 @@ def upgraded(shape: Shape, result: str, kind: Callable[..., T], /, **fields: Any
         fields.setdefault("leads", fields["margins"])
     if result == "experiment":
         fields["notes"] = [*fields["notes"], OUTDATED]
+        # few-heads gave each plan's number of heads only in its name.
+        if (heads := fields["table"]["series"].str.extract(r"^(\d+) heads \(")[0]).notna().any():
+            fields["table"]["heads"] = heads.fillna("0").astype(int)
     if result == "fit":
         fields["grid"] = [shape.layers, shape.heads]
     return kind(**fields)

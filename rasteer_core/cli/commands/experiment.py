@@ -27,10 +27,10 @@ def run(arguments: Namespace) -> Output:
 
 def finding_output(found: Finding, rows: list[object]) -> Output:
     details = {name: records(table) for name, table in found.details.items()}
-    shown: list[str | pd.DataFrame] = [found.sentence, found.table]
+    shown: list[str | pd.DataFrame] = [found.sentence, plain_table(found.table)]
     for name, table in found.details.items():
         cut = f" (the first {_MOST_ROWS} of {len(table)} rows; --json has all)" if len(table) > _MOST_ROWS else ""
-        shown += [f"{table_title(name)}{cut}:", plain_table(table) if name == "methods" else table.head(_MOST_ROWS)]
+        shown += [f"{table_title(name)}{cut}:", plain_table(table.head(_MOST_ROWS))]
     fields = {
         "rows": rows,
         "answer": found.answer,
@@ -38,5 +38,6 @@ def finding_output(found: Finding, rows: list[object]) -> Output:
         "details": details,
         "notes": found.notes,
         "measure": found.measure,
+        "methods": found.methods,
     }
     return Output(fields | {"provenance": found.provenance}, shown, found.notes)

@@ -7,23 +7,21 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from rasteer_core.analyses.scan.scan import can_be_scanned
 from rasteer_core.analyses.steer.search import QUICK, effort_of
 from rasteer_core.dashboard.panels.widgets import chart, csv_button, heading, lead, note, prose
 from rasteer_core.dashboard.state.visit import Visit
-from rasteer_core.experiments import answers
-from rasteer_core.experiments.estimates import estimate_seconds
+from rasteer_core.experiments.definitions import humaneval
+from rasteer_core.experiments.experiment import estimate_seconds
 from rasteer_core.experiments.figures import answer_first, finding_charts
 from rasteer_core.experiments.finding import Finding
 from rasteer_core.experiments.paper import HUMANEVAL as PAPERS_PASS_RATES
-from rasteer_core.experiments.registry import EXPERIMENTS, HUMANEVAL, QUESTIONS, obstacle, run_experiment
+from rasteer_core.experiments.registry import EXPERIMENTS, HUMANEVAL, QUESTIONS, run_experiment, unsuited
 from rasteer_core.experiments.series import plain_table, table_title
 from rasteer_core.experiments.trial import Trial
 from rasteer_core.humaneval.figures import pass_rates
 from rasteer_core.humaneval.results import stored_results
 from rasteer_core.text.labels import counted, duration_label
 
-_HUMANEVAL_QUESTION = "Does the plan harm the model's programming, on HumanEval's problems?"
 _FIGURES_SHOWN = 2
 # The glossary's terms that an answer may use.
 _TERMS = ("reliable", "sub-task", "top-1", "token bias", "95% interval")
@@ -32,38 +30,38 @@ _TERMS = ("reliable", "sub-task", "top-1", "token bias", "95% interval")
 def experiment_choice(visit: Visit) -> None:
     """The address holds only the experiment, and its question follows from that."""
     url = visit.url
-    question = next(question for question, names in QUESTIONS.items() if visit.view.experiment in names)
-    binding = url.bindings.arguments("question", question, lambda new: url.change(experiment=QUESTIONS[new][0]))
+    # One that a link names stays, so that its panel can say why it cannot run.
+    left_out = unsuited(visit.setup.task).keys() - {visit.view.experiment}
+    suited = {question: [name for name in names if name not in left_out] for question, names in QUESTIONS.items()}
+    offered = [question for question, names in suited.items() if names]
+    question = next(question for question, names in suited.items() if visit.view.experiment in names)
+    binding = url.bindings.arguments("question", question, lambda new: url.change(experiment=suited[new][0]))
     left, right = st.columns([3, 1], vertical_alignment="bottom")
-    left.selectbox("Question", list(QUESTIONS), list(QUESTIONS).index(question), **binding)
+    left.selectbox("Question", offered, offered.index(question), **binding)
     right.toggle("Quick, for a CPU", help=QUICK.label, **url.bind("quick"))
     st.radio(
         "Experiment",
         format_func=lambda name: "Programming" if name == HUMANEVAL else EXPERIMENTS[name].title,
         horizontal=True,
         label_visibility="collapsed",
-        **url.bind_choice("experiment", QUESTIONS[question]),
+        **url.bind_choice("experiment", suited[question]),
     )
 
 
 def experiment_panel(visit: Visit, name: str) -> None:
-    setup, experiment = visit.setup, EXPERIMENTS[name]
-    changes = visit.intervention
-    given = (
-        changes
-        if experiment.takes_plan
-        and changes
-        and st.checkbox("Test the plan from the Steer page", **visit.url.bind("given"))
-        else None
-    )
-    trial = Trial(setup, effort_of(visit.view.quick), visit.scoring, given)
-    found = run_experiment(trial, name).stored()
+    setup = visit.setup
+    experiment = EXPERIMENTS[name]
+    if problem := experiment.obstacle(setup.task):
+        lead(experiment.question)
+        st.info(f"This experiment cannot run here. {problem} Choose another task, such as parentheses.")
+        return
+    plan = visit.intervention
+    is_given = experiment.takes_plan and plan and st.checkbox("Test the plan from the Steer page", **visit.url.bind("given"))
+    trial = Trial(setup, effort_of(visit.view.quick), visit.scoring, plan if is_given else None)
+    query = run_experiment(trial, name)
+    found = query.stored()
     if found is None:
         lead(experiment.question)
-        one_answer = "This task has one answer throughout, or no training rows, so it cannot be scanned."
-        if problem := obstacle(name, setup.task) if can_be_scanned(setup.task) else one_answer:
-            st.info(f"This experiment cannot run here. {problem} Choose another task, such as parentheses.")
-            return
         note(f"{experiment.origin}. {trial.effort.label}")
         # The random network is a second copy of the weights, and the others would hold the room up for long.
         if visit.policy.restricted and (name == "random-network" or not (experiment.in_report and visit.view.quick)):
@@ -71,9 +69,13 @@ def experiment_panel(visit: Visit, name: str) -> None:
             return
         if seconds := visit.now(estimate_seconds(setup, experiment.cost, trial.effort), slow=True):
             note(f"It should take about {duration_label(seconds)} here, or less if parts are cached.")
-            found = visit.later(experiment.title, run_experiment(trial, name), button="Run", keep=True)
+            found = visit.later(experiment.title, query, button="Run", keep=True, live=_rows_so_far)
     if found is not None:
         _finding(visit, name, found)
+
+
+def _rows_so_far(rows: pd.DataFrame) -> None:
+    st.dataframe(plain_table(rows), hide_index=True)
 
 
 def _finding(visit: Visit, name: str, found: Finding) -> None:
@@ -81,6 +83,10 @@ def _finding(visit: Visit, name: str, found: Finding) -> None:
     heading(experiment.question, *_TERMS)
     lead(found.headline)
     prose(found.numbers)
+    details = dict(found.details)
+    # It grew row by row in this place while the experiment ran.
+    if (methods := details.pop("methods", None)) is not None:
+        worded_table("methods", methods, found.provenance)
     charts = answer_first(finding_charts(found.table, found.details, found.measure, visit.setup.shape))
     for figure in charts[:_FIGURES_SHOWN]:
         chart(figure, found.provenance)
@@ -89,12 +95,13 @@ def _finding(visit: Visit, name: str, found: Finding) -> None:
         with st.expander("More figures"):
             for figure in charts[_FIGURES_SHOWN:]:
                 chart(figure, found.provenance)
-    with st.expander("All the numbers"):
-        for title, data in found.details.items():
+    with st.expander("All the numbers, and a methods paragraph"):
+        for title, data in details.items():
             heading(table_title(title))
             worded_table(title, data, found.provenance)
         heading(f"{found.measure}, by sub-task")
         worded_table(name, found.table, found.provenance)
+        st.code(found.methods, None, wrap_lines=True)
 
 
 def worded_table(name: str, data: pd.DataFrame, provenance: Mapping[str, Any]) -> None:
@@ -104,14 +111,15 @@ def worded_table(name: str, data: pd.DataFrame, provenance: Mapping[str, Any]) -
 
 
 def humaneval_panel(visit: Visit) -> None:
-    results, name = stored_results(visit.setup), visit.setup.name
+    results = stored_results(visit.setup)
+    name = visit.setup.name
     if results:
-        heading(_HUMANEVAL_QUESTION, "95% interval")
+        heading(humaneval.QUESTION, "95% interval")
     else:
-        lead(_HUMANEVAL_QUESTION)
+        lead(humaneval.QUESTION)
         prose("No run is stored for this model.")
     for number, found in enumerate(results, 1):
-        headline, numbers = answers.humaneval(found.table)
+        headline, numbers = humaneval.answer(found.table)
         lead(headline, minor=number > 1)
         prose(f"The plan changes {counted(len(found.provenance['settings']['scales']), 'component')}. {numbers}")
         chart(pass_rates(found.table), found.provenance, key=str(number))

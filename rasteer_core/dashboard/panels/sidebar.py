@@ -19,7 +19,7 @@ from rasteer_core.engine.models.catalog import PAPER_MODELS, SMALL_MODELS
 from rasteer_core.engine.progress import publish
 from rasteer_core.engine.store.cache import digest
 from rasteer_core.engine.weights import DTYPES, Weights
-from rasteer_core.experiments.estimates import scan_notice
+from rasteer_core.analyses.scan.pace import scan_notice
 from rasteer_core.tasks.registry import BUILT_IN
 from rasteer_core.tasks.titles import task_summary, task_title
 from rasteer_core.text.labels import counted, plain_markdown

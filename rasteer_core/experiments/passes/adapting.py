@@ -1,10 +1,11 @@
-"""What the rivals in `baselines` need of a model: its mean residual streams, and a LoRA trained on a copy of it."""
+"""A LoRA, trained through peft on a plain copy of the model. The engine's own model is never run or changed here."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import peft
@@ -15,11 +16,15 @@ from torch import Tensor
 from rasteer_core.engine.models.checkpoints import load_plain
 from rasteer_core.engine.models.model import to_host
 from rasteer_core.engine.models.packing import pad_rows
+from rasteer_core.engine.models.placement import free_memory, is_out_of_memory, needed_bytes, return_memory
 from rasteer_core.engine.models.source import Source
 from rasteer_core.engine.runner import Runner
+from rasteer_core.errors import RasteerError
 from rasteer_core.method.judge import Judgement, read_step
 from rasteer_core.method.row import Row, Tokens
+from rasteer_core.text.labels import size_label
 
+T = TypeVar("T")
 RANK = 2
 _PROMPTS_A_STEP = 8
 # Against the task's cross-entropy.
@@ -29,17 +34,20 @@ _KL_WEIGHT = 10.0
 class Lora:
     """On every projection of a second copy of the model, so that the first stays as it is for other work."""
 
-    def __init__(self, runner: Runner, source: Source, folder: Path, rate: float, seed: int) -> None:
-        def build() -> Any:
-            plain, _ = load_plain(source, folder, deferred=False)
-            config = peft.LoraConfig(r=RANK, lora_alpha=2 * RANK, target_modules="all-linear")
-            with torch.random.fork_rng([]), warnings.catch_warnings(action="ignore"):
-                torch.manual_seed(seed)
-                return peft.get_peft_model(plain, config).to(runner.model.device).eval()
-
+    def __init__(self, runner: Runner, model: Any) -> None:
         self.runner = runner
-        self.model = runner.call(build)
-        self.learned = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
+        self.model = model
+        self.learned = [parameter for parameter in model.parameters() if parameter.requires_grad]
+
+    def restart(self, rate: float, seed: int) -> None:
+        """From a fresh adapter on the same copy."""
+        with torch.random.fork_rng([]), torch.no_grad():
+            torch.manual_seed(seed)
+            for name, parameter in self.model.named_parameters():
+                if parameter.requires_grad:
+                    # As peft starts them: A is drawn and B is zero, so that the adapter changes nothing at first.
+                    drawn = torch.nn.init.kaiming_uniform_(torch.empty(parameter.shape), a=5**0.5)
+                    parameter.copy_(drawn if "lora_A" in name else 0 * drawn)
         self.optimiser = torch.optim.Adam(self.learned, rate)
         self.random = np.random.RandomState(seed)
 
@@ -51,10 +59,11 @@ class Lora:
         """On a few of the rows, and on one window of general text, where it is held to the model that it was."""
         drawn = [rows[index] for index in self.random.randint(len(rows), size=_PROMPTS_A_STEP)]
         positions = [position for row in drawn for position in row.positions]
-        window = self.runner.model.tensor([windows[self.random.randint(len(windows))]])
+        text = windows[self.random.randint(len(windows))]
 
         @torch.enable_grad()
         def learn() -> None:
+            window = self.runner.model.tensor([text])
             with torch.no_grad(), self.model.disable_adapter():
                 before = self.model(window).logits[0].log_softmax(-1)
             after = self.model(window).logits[0].log_softmax(-1)
@@ -66,7 +75,7 @@ class Lora:
             torch.nn.utils.clip_grad_norm_(self.learned, 1.0)
             self.optimiser.step()
 
-        self.runner.call(learn)
+        _once(self.runner, learn)
 
     def judge(self, rows: Sequence[Row]) -> list[Judgement]:
         places = sorted(((row, fed) for row in rows for fed in row.prefixes), key=lambda place: len(place[0].prompt))
@@ -84,7 +93,7 @@ class Lora:
             logits = self.model(tokens[None, :-1]).logits[0]
             return float(torch.nn.functional.cross_entropy(logits, tokens[1:], reduction="sum"))
 
-        total = sum(self.runner.call(partial(summed, window)) for window in windows)
+        total = sum(_once(self.runner, partial(summed, window)) for window in windows)
         return total / sum(len(window) - 1 for window in windows)
 
     def save(self, folder: Path) -> None:
@@ -95,3 +104,43 @@ class Lora:
         tensor = self.runner.model.tensor
         inputs = {"attention_mask": tensor(batch.visible[:, -1]).long(), "position_ids": tensor(batch.positions)}
         return self.model(tensor(batch.tokens), logits_to_keep=1, **inputs).logits[:, -1]
+
+
+@contextmanager
+def adapted(runner: Runner, source: Source, folder: Path) -> Iterator[Lora]:
+    """It is refused unless the copy fits beside the model, and the copy is freed afterwards."""
+    needed = needed_bytes(source.sizes, "float32")
+    # The copy is read on the CPU, and then moved.
+    for device in dict.fromkeys([str(runner.model.device), "cpu"]):
+        if needed > (free := free_memory(device)):
+            raise RasteerError(
+                f"It trains a second copy of the model, which needs {size_label(needed)}, and {device} has "
+                f"{size_label(free)} free."
+            )
+
+    def build() -> Any:
+        plain, _ = load_plain(source, folder, deferred=False)
+        config = peft.LoraConfig(r=RANK, lora_alpha=2 * RANK, target_modules="all-linear")
+        with torch.random.fork_rng([]), warnings.catch_warnings(action="ignore"):
+            return peft.get_peft_model(plain, config).to(runner.model.device).eval()
+
+    lora = Lora(runner, _once(runner, build))
+    try:
+        yield lora
+    finally:
+        vars(lora).clear()
+        return_memory()
+
+
+def _once(runner: Runner, work: Callable[[], T]) -> T:
+    """In the runner's turn, but with no second try when memory runs out: a smaller chunk would not make it smaller."""
+
+    def attempt() -> T:
+        try:
+            return work()
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+        raise RasteerError(f"{runner.model.device_label} ran out of memory for a second copy of the model.")
+
+    return runner.call(attempt)

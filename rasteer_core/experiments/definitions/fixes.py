@@ -20,7 +20,8 @@ from rasteer_core.engine.progress import steps
 from rasteer_core.engine.weights import Weights, shared_weights
 from rasteer_core.errors import RasteerError
 from rasteer_core.experiments import passes
-from rasteer_core.experiments.trial import BASELINE, BIASES, RASTEER, Trial, top_plan_words
+from rasteer_core.experiments.series import BASELINE, BIASES, RASTEER
+from rasteer_core.experiments.trial import Trial, top_plan_words
 from rasteer_core.intervention import UNSTEERED, Intervention
 from rasteer_core.method.recipe import Recipe
 from rasteer_core.method.steering import steer_top
@@ -30,11 +31,12 @@ from rasteer_core.tasks.task import Task
 from rasteer_core.text.labels import counted
 
 UNCHANGED = "nothing that was tried did better on dev within the cost"
-_LORA_STEPS_A_CHECK, _LORA_WINDOWS = 10, 100
+_LORA_STEPS_A_CHECK = 10
+_LORA_WINDOWS = 100
 
 
 @dataclass(frozen=True)
-class Grid:
+class Choices:
     shots: tuple[int, ...]
     # How many layers are tried for the steering vector, and at which multiples of it.
     layers: int
@@ -43,8 +45,8 @@ class Grid:
     lora_checks: int
 
 
-QUICK_GRID = Grid((2, 4), 3, (0.1, 0.25, 0.5, 1.0), (3e-3,), 3)
-FULL_GRID = Grid((2, 4, 8), 6, (0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1.0, 2.0), (3e-4, 1e-3, 3e-3), 15)
+QUICK_GRID = Choices((2, 4), 3, (0.1, 0.25, 0.5, 1.0), (3e-3,), 3)
+FULL_GRID = Choices((2, 4, 8), 6, (0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1.0, 2.0), (3e-4, 1e-3, 3e-3), 15)
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class Fix:
     weights: Weights | None = None
 
 
-def grid_of(trial: Trial) -> Grid:
+def grid_of(trial: Trial) -> Choices:
     return QUICK_GRID if trial.effort.dev_limit else FULL_GRID
 
 
@@ -134,18 +136,30 @@ def _rasteer(trial: Trial, _: Path) -> Fix:
 
 
 def _lora(trial: Trial, scratch: Path) -> Fix:
+    """One further copy of the model is held at a time: first the one that is trained, and then the merged one."""
     setup = trial.setup
     weights = setup.weights
-    grid = grid_of(trial)
     if weights.dtype != "float32" or weights.source.merged:
         raise RasteerError("It needs a model in float32 that is not an adapter itself.")
+    with passes.adapting.adapted(setup.runner, weights.source, weights.folder()) as lora:
+        best = _train(trial, lora, scratch / "lora")
+    if not best.numbers:
+        return best
+    source = find_source(scratch / "lora", setup.store, setup.name)
+    return replace(best, weights=shared_weights(source, weights.device, weights.dtype, setup.store))
+
+
+def _train(trial: Trial, lora: "passes.adapting.Lora", folder: Path) -> Fix:
+    """The best adapter on dev is saved to `folder`."""
+    setup = trial.setup
+    grid = grid_of(trial)
     windows = [text for genre in GENRES for text in text_windows(setup, genre, "train", _LORA_WINDOWS, WINDOW_TOKENS)]
     dev = setup.encoded.split("dev", trial.effort.dev_limit)
     search = Search(setup, Recipe())
     best = Fix(UNCHANGED)
     most = _dev_accuracy(trial, best, trial.effort.dev_limit)
     for rate in grid.learning_rates:
-        lora = passes.adapting.Lora(setup.runner, weights.source, weights.folder(), rate, setup.seed)
+        lora.restart(rate, setup.seed)
         for check in steps("Training a LoRA", range(1, grid.lora_checks + 1)):
             for _ in range(_LORA_STEPS_A_CHECK):
                 lora.step(setup.encoded.split("train"), windows)
@@ -157,11 +171,8 @@ def _lora(trial: Trial, scratch: Path) -> Fix:
                 most = accuracy
                 setting = f"rank {passes.adapting.RANK}, {check * _LORA_STEPS_A_CHECK} steps at learning rate {rate:g}"
                 best = Fix(setting, lora.size)
-                lora.save(scratch / "lora")
-    if not best.numbers:
-        return best
-    source = find_source(scratch / "lora", setup.store, setup.name)
-    return replace(best, weights=shared_weights(source, weights.device, weights.dtype, setup.store))
+                lora.save(folder)
+    return best
 
 
 # Each is given a trial and a scratch folder.

@@ -9,7 +9,11 @@ from rasteer_core.analyses.common.question import ask_for
 from rasteer_core.analyses.explain.verdict import diagnose, ladder_heads
 from rasteer_core.engine import lazy
 from rasteer_core.engine.progress import steps
+from rasteer_core.experiments.answering import Claim, answered, beats_all, shares_of
+from rasteer_core.experiments.comparison import CANNOT_TELL
+from rasteer_core.experiments.experiment import EXTENSIONS, Cost, Experiment
 from rasteer_core.experiments.finding import Finding
+from rasteer_core.experiments.means import means_table, pooled_shares
 from rasteer_core.experiments.trial import Trial
 from rasteer_core.intervention import UNSTEERED, Intervention
 from rasteer_core.method.intervals import wilson
@@ -20,14 +24,17 @@ from rasteer_core.tasks.encoding import Encoder
 from rasteer_core.tasks.task import Example
 from rasteer_core.text.labels import counted
 
-RESCUED, CULPRITS, BOTH, BY_RANDOM = "rescue", "culprits", "rescue and culprits", "random heads' rescue"
-WRONG_ANSWER, PROSE = "false alarm: wrong answer", "false alarm: prose"
-_PROSE_PROMPTS, _PROSE_WORDS = 40, 10
+RESCUED = "rescue"
+BY_RANDOM = "random heads' rescue"
+WRONG_ANSWER = "false alarm: wrong answer"
+PROSE = "false alarm: prose"
+_PROSE_PROMPTS = 40
+_PROSE_WORDS = 10
 # Wrong answers that each prompt is tried with.
 _MOST_DECOYS = 4
 
 
-def verdicts(trial: Trial) -> Finding:
+def _try_the_ladder(trial: Trial) -> Finding:
     setup = trial.setup
     task = setup.text_task
     heads = ladder_heads(trial.ranking())
@@ -49,7 +56,7 @@ def verdicts(trial: Trial) -> Finding:
     for row, rescued in zip(steps("Looking for culprits", mistakes), is_right(mistakes, ladder), strict=True):
         ask = ask_for(task, task.examples[row.example])
         has_culprits = bool(diagnose(setup, ask, UNSTEERED, None, with_line=False).compute().culprits)
-        outcomes = {RESCUED: rescued, CULPRITS: has_culprits, BOTH: rescued and has_culprits}
+        outcomes = {RESCUED: rescued, "culprits": has_culprits, "rescue and culprits": rescued and has_culprits}
         cases += [(series, task.subtasks[row.subtask], holds) for series, holds in outcomes.items()]
     for seed in range(trial.effort.draws):
         by_random = is_right(mistakes, [on_random_components(setup.shape, rung, seed) for rung in ladder])
@@ -91,3 +98,39 @@ def _finding(cases: pd.DataFrame, draws: int) -> Finding:
         f"Random heads were picked {counted(draws, 'time')}, and their figure is the mean.",
     ]
     return Finding(table, notes=notes, measure="Share of cases")
+
+
+def _marks_real_mistakes(finding: Finding) -> Finding:
+    claim = Claim(
+        "a rescue by the reliable heads marks a real mistake",
+        "a rescue comes about as often by chance, or for an answer that is wrong",
+    )
+    shares = pooled_shares(finding.table)
+    reply = CANNOT_TELL
+    numbers = ["The model makes no mistake on these prompts."]
+    if RESCUED in shares:
+        rivals = [name for name in (BY_RANDOM, WRONG_ANSWER, PROSE) if name in shares]
+        reply, lead = beats_all(shares, RESCUED, rivals)
+        mistakes = int(finding.table["n"][finding.table["series"] == RESCUED].sum())
+        numbers = [
+            f"Turning up the reliable heads makes {shares[RESCUED].value:.1%} of {counted(mistakes, 'mistake')} right, "
+            f"and turning up random heads {shares[BY_RANDOM].value:.1%}.",
+            lead,
+        ]
+    if alarms := shares_of(shares, [WRONG_ANSWER, PROSE]):
+        numbers.append(f"False alarms: {alarms}.")
+    return answered(finding, claim, reply, numbers, means=means_table({"": shares}))
+
+
+VERDICTS = Experiment(
+    name="verdicts",
+    title="Explain's verdict",
+    question="Do the reliable heads rescue real mistakes more often than random heads do, and than they do wrong "
+    "answers?",
+    origin=EXTENSIONS,
+    procedure="{ranked} On each test prompt that the model gets wrong, we multiplied more and more of the reliable "
+    "heads by larger and larger scales.",
+    run=_try_the_ladder,
+    answer=_marks_real_mistakes,
+    cost=Cost(tests=50),
+)

@@ -1,7 +1,7 @@
 """The circuit baseline: rank heads by activation patching, and compare with RaSTEER's ranking."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -14,8 +14,11 @@ from rasteer_core.components import Component
 from rasteer_core.engine.progress import steps
 from rasteer_core.errors import RasteerError
 from rasteer_core.experiments import passes
+from rasteer_core.experiments.answering import Claim, contest
+from rasteer_core.experiments.experiment import PAPER, Cost, Experiment, Need
 from rasteer_core.experiments.finding import Finding
-from rasteer_core.experiments.trial import RASTEER, Trial, stacked
+from rasteer_core.experiments.series import RASTEER
+from rasteer_core.experiments.trial import Trial, stacked
 from rasteer_core.intervention import UNSTEERED
 from rasteer_core.method.ablation import other_heads
 from rasteer_core.method.intervals import Z
@@ -87,20 +90,17 @@ def patched_heads(setup: Setup, count: int, each_position: bool) -> PatchedHeads
     return setup.query("effects", settings, PatchedHeads, run).compute()
 
 
-def faithfulness(setup: Setup, order: list[Component], count: int) -> pd.DataFrame:
-    """How much of the model's behaviour the top heads keep, on test prompts, with a bootstrap interval."""
+def _faithfulness(setup: Setup, order: list[Component], rows: list[Row]) -> pd.DataFrame:
+    """How much of the model's behaviour the top heads keep, with a bootstrap interval."""
     sizes = sorted({0, len(order), *np.geomspace(1, len(order), 14).round().astype(int).tolist()})
     outside = [other_heads(setup.shape, order[:size]) for size in sizes]
-    rows = [row for rows in _pairs(setup, "test", count)[0].values() for row in rows]
     normalised = [passes.patching.normalised_logits(setup.runner, row, outside) for row in steps("Faithfulness", rows)]
     return faithfulness_of(sizes, np.array(normalised))
 
 
 def faithfulness_of(sizes: list[int], normalised: Float[np.ndarray, "prompt circuit"]) -> pd.DataFrame:
-    table, found = (
-        pd.DataFrame({"heads": sizes, "normalised_logit": normalised.mean(0)}),
-        faithfulness_interval(normalised),
-    )
+    table = pd.DataFrame({"heads": sizes, "normalised_logit": normalised.mean(0)})
+    found = faithfulness_interval(normalised)
     return table if found is None else table.assign(faithfulness=found[0], low=found[1], high=found[2])
 
 
@@ -117,16 +117,50 @@ def faithfulness_sentence(table: pd.DataFrame) -> str:
     return f"Circuits keep the behaviour from {counted(fewest, 'head')} up."
 
 
-def circuit(trial: Trial, each_position: bool = False) -> Finding:
+def _steer_patched_heads(trial: Trial, each_position: bool = False) -> Finding:
     found = patched_heads(trial.setup, trial.effort.patched_prompts, each_position)
-    kept = faithfulness(trial.setup, found.order, 4 * trial.effort.patched_prompts)
+    by_subtask, _ = _pairs(trial.setup, "test", 4 * trial.effort.patched_prompts)
+    held_out = [row for rows in by_subtask.values() for row in rows]
     orders = {RASTEER: trial.order(), "circuit": found.order}
     table = stacked([trial.curve(name, orders[name]) for name in steps("Steering", list(orders))])
     top_ks = [k for k in trial.effort.top_ks if k]
     shared = [len(set(orders[RASTEER][:k]) & set(found.order[:k])) for k in top_ks]
     details = {
         "effects": found.table,
-        "faithfulness": kept,
+        "faithfulness": _faithfulness(trial.setup, found.order, held_out),
         "overlap": pd.DataFrame({"top_k": top_ks, "shared": shared}),
     }
-    return Finding(table, details, found.notes)
+    note = f"Faithfulness was measured on {counted(len(held_out), 'test prompt')}."
+    return Finding(table, details, [*found.notes, note])
+
+
+def _beats_patching(finding: Finding) -> Finding:
+    claim = Claim(
+        "the most reliable heads steer better than those that patching finds",
+        "the most reliable heads steer little or no better than those that patching finds",
+    )
+    return contest(finding, claim, RASTEER, ["circuit"], faithfulness_sentence(finding.details["faithfulness"]))
+
+
+CIRCUIT = Experiment(
+    name="circuit",
+    title="Patching",
+    question="Do the most reliable heads steer better than those that activation patching finds?",
+    origin=PAPER,
+    procedure="We steered heads under two rankings. {ranked} The other ranking was by activation patching from a "
+    "counterfactual, on prompts that the model gets right. {tuned}",
+    run=_steer_patched_heads,
+    answer=_beats_patching,
+    cost=Cost(curves=2, patched_positions=1),
+    needs=[Need(lambda task: task.has_counterfactuals, "This task has no counterfactuals to patch in.")],
+    settings=lambda task: task.patching_settings,
+)
+BY_POSITION = replace(
+    CIRCUIT,
+    name="circuit-by-position",
+    title="Patching by position (for a GPU)",
+    question="Do the most reliable heads steer better than those found by patching one position at a time?",
+    run=partial(_steer_patched_heads, each_position=True),
+    cost=Cost(curves=2, patched_positions=5),
+    in_report=False,
+)

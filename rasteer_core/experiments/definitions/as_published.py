@@ -18,16 +18,22 @@ from rasteer_core.components import Component
 from rasteer_core.engine.progress import stage, steps
 from rasteer_core.engine.weights import WithoutConstants
 from rasteer_core.experiments import passes
+from rasteer_core.experiments.answering import Claim, contest
+from rasteer_core.experiments.experiment import EXTENSIONS, SCAN, Cost, Experiment, Need
+from rasteer_core.experiments.means import series_means
 from rasteer_core.experiments.finding import Finding
 from rasteer_core.experiments.paper import published_counts, published_steering
-from rasteer_core.experiments.series import figure_label
-from rasteer_core.experiments.trial import BASELINE, Trial, labelled, stacked
+from rasteer_core.experiments.series import BASELINE, figure_label
+from rasteer_core.experiments.trial import Trial, labelled, stacked
 from rasteer_core.method.accuracy import share_by_subtask
 from rasteer_core.method.steering import first_best, steer_top
+from rasteer_core.tasks.task import Task
 from rasteer_core.text.labels import listed
 
 TOP_K = 60
-OURS, ONE_SCALE, PUBLISHED, PAPER = "ours", "as published, one scale", "as published", "the paper's"
+OURS = "ours"
+PUBLISHED = "as published"
+_PAPERS = "the paper's"
 _NOTES = [
     "In the authors' code a head's output has its constant part removed, a neuron's accuracy counts only the prompts "
     "on which it ranks some answer highly, and the scale is chosen on dev for each sub-task apart.",
@@ -36,7 +42,7 @@ _NOTES = [
 ]
 
 
-def as_published(trial: Trial) -> Finding:
+def _steer_their_way(trial: Trial) -> Finding:
     theirs = trial.on(replace(trial.setup, weights=WithoutConstants(trial.setup.weights)))
     order = theirs.order()
     k = min(TOP_K, len(order))
@@ -44,7 +50,7 @@ def as_published(trial: Trial) -> Finding:
         [
             trial.point(BASELINE, [], 0),
             trial.point(OURS, trial.order(), k),
-            theirs.point(ONE_SCALE, order, k),
+            theirs.point("as published, one scale", order, k),
             _scale_for_each_subtask(theirs, order, k),
         ]
     )
@@ -58,9 +64,9 @@ def as_published(trial: Trial) -> Finding:
 
 
 def _scale_for_each_subtask(trial: Trial, order: list[Component], k: int) -> pd.DataFrame:
-    scales, limit = trial.effort.scales, trial.effort.dev_limit
+    scales = trial.effort.scales
     on_dev = [
-        outcomes(trial.setup, steer_top(order, k, scale), "dev", limit).compute().accuracy
+        outcomes(trial.setup, steer_top(order, k, scale), "dev", trial.effort.dev_limit).compute().accuracy
         for scale in steps("Choosing on dev", scales)
     ]
     rows = []
@@ -72,11 +78,13 @@ def _scale_for_each_subtask(trial: Trial, order: list[Component], k: int) -> pd.
 
 def accuracy_where_gated(setup: Setup) -> Float[np.ndarray, "neuron subtask"]:
     """Step 2, for the scan's neurons in its order. It is 0 where a neuron never passes the gate."""
-    record, task = scan(setup).compute(), setup.encoded
+    record = scan(setup).compute()
+    task = setup.encoded
     components = list(map(Component.parse, record.names))
     is_neuron = np.array([each.kind == "neuron" for each in components])
     rows = [(position.sequence, row.subtask) for row in task.split("train") for position in row.positions]
-    neurons, count = [each for each in components if each.kind == "neuron"], len(record.subtasks)
+    neurons = [each for each in components if each.kind == "neuron"]
+    count = len(record.subtasks)
     with stage("Reading the neurons' gates"):
         gates = passes.gating.neuron_gates(setup.runner, [each for each, _ in rows], neurons, task.candidates)
     passing = share_by_subtask(gates, np.array([subtask for _, subtask in rows]), count)
@@ -86,7 +94,8 @@ def accuracy_where_gated(setup: Setup) -> Float[np.ndarray, "neuron subtask"]:
 
 def _counts(ours: Trial, theirs: Trial) -> pd.DataFrame:
     """How many heads and neurons have each generality from 1 up."""
-    usual, heads = ours.ranking().generality_counts, theirs.ranking().generality_counts["heads"]
+    usual = ours.ranking().generality_counts
+    heads = theirs.ranking().generality_counts["heads"]
     generality = (accuracy_where_gated(ours.setup).round(12) >= ours.scoring.accuracy_threshold).sum(1)
     found = {"heads": heads, "neurons": np.bincount(generality, minlength=len(usual))}
     return stacked(
@@ -109,14 +118,47 @@ def _beside_the_paper(setup: Setup, counts: pd.DataFrame, accuracy: pd.DataFrame
     for subtask, published_share in published_steering(model, k).items():
         ours, theirs = (round(100 * accuracy[series][subtask], 1) for series in (OURS, PUBLISHED))
         rows.append((f"Top {k} heads, {subtask}, %", ours, theirs, published_share))
-    return pd.DataFrame(rows, columns=["figure", OURS, PUBLISHED, PAPER])
+    return pd.DataFrame(rows, columns=["figure", OURS, PUBLISHED, _PAPERS])
 
 
 def _unexplained(beside: pd.DataFrame) -> list[str]:
     if not len(beside):
         return []
-    differing = beside[beside[PUBLISHED] != beside[PAPER]]
+    differing = beside[beside[PUBLISHED] != beside[_PAPERS]]
     gaps = [
         f"{figure_label(figure).lower()} ({ours:g}, the paper {its:g})" for figure, _, ours, its in differing.values
     ]
     return [f"Still unexplained: {listed(gaps)}." if gaps else "Every figure here equals the paper's."]
+
+
+def _choices_matter(finding: Finding) -> Finding:
+    claim = Claim(
+        "the authors' unstated choices change accuracy", "the authors' unstated choices hardly change accuracy"
+    )
+    means = series_means(finding.table)
+    lower, higher = sorted([OURS, PUBLISHED], key=lambda name: means[name].value)
+    accuracy = finding.table.pivot_table("accuracy", "subtask", "series", sort=False)
+    hardest = str(accuracy[BASELINE].idxmin())
+    there = f"On {hardest} their choices give {accuracy[PUBLISHED][hardest]:.1%} and ours {accuracy[OURS][hardest]:.1%}"
+    model = finding.provenance["model"] if "beside the paper" in finding.details else ""
+    if reported := published_steering(model, TOP_K).get(hardest):
+        there += f"; the paper reports {reported:g}%"
+    return contest(finding, claim, higher, [lower], f"{there}.")
+
+
+def _is_like_the_papers(task: Task) -> bool:
+    return len(task.subtasks) > 1 and not any(example.wrong or example.other_answers for example in task.examples)
+
+
+AS_PUBLISHED = Experiment(
+    name="as-published",
+    title="The authors' code",
+    question="Do three choices that the authors' code makes, and the paper does not state, change accuracy?",
+    origin=EXTENSIONS,
+    procedure="We steered heads, by the paper's text and by its authors' released code. {ranked} {tuned}",
+    run=_steer_their_way,
+    answer=_choices_matter,
+    cost=Cost(points=2, tests=4, prompts=1.5 * SCAN),
+    needs=[Need(_is_like_the_papers, "It needs several sub-tasks, and one answer to a prompt.")],
+    in_report=False,
+)
