@@ -12,7 +12,8 @@ from rasteer_core.cli import main
 from rasteer_core.engine.models.source import find_source
 from rasteer_core.engine.store.cache import Store
 from rasteer_core.engine.weights import shared_weights
-from rasteer_core.experiments import baselines, extensions, methods, objections, rankings
+from rasteer_core.experiments import trial
+from rasteer_core.experiments.definitions import fitted, fixes
 from rasteer_core.humaneval.sandbox import sandbox_problem
 from rasteer_core.method.recipe import Recipe
 from rasteer_core.study import setup_of
@@ -153,10 +154,9 @@ def small_grids(monkeypatch):
         return Task(name, tuple(example for split in short for example in split))
 
     monkeypatch.setattr(search, "QUICK", search.Effort((0, 2, 5), (1.3, 2.0), 3, 4, draws=2, patched_prompts=2))
-    monkeypatch.setattr(methods, "QUICK_GRID", methods.Grid((2,), 2, (0.5,), (0.03,), 1))
-    for module in (rankings, objections, extensions, baselines):
-        monkeypatch.setattr(module, "load_task", few)
-    monkeypatch.setattr(extensions, "Recipe", lambda **options: Recipe(steps=2, **options))
+    monkeypatch.setattr(fixes, "QUICK_GRID", fixes.Choices((2,), 2, (0.5,), (0.03,), 1))
+    monkeypatch.setattr(trial, "load_task", few)
+    monkeypatch.setattr(fitted, "Recipe", lambda **options: Recipe(steps=2, **options))
 
 
 @pytest.fixture

@@ -69,7 +69,9 @@ class Finding(Displayed, Result):
             object.__setattr__(self, "notes", [*self.notes, f"{SIZES}{self._sizes}."])
             if self.table["n"].max() < _TOO_FEW and self.sentence:
                 caution = "these figures are too uncertain to rank or to rule anything out"
-                object.__setattr__(self, "sentence", f"{self.sentence} With only {self._sizes} to a sub-task, {caution}.")
+                object.__setattr__(
+                    self, "sentence", f"{self.sentence} With only {self._sizes} to a sub-task, {caution}."
+                )
 
     @property
     def _sizes(self) -> str:

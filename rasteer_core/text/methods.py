@@ -60,7 +60,9 @@ def _about_plan(settings: Mapping[str, Any]) -> list[str]:
         sentences.append(_about_scales(scales))
     if biases := settings.get("biases"):
         each = listed([f"{bias:+.3g} for {_as_typed(text)}" for text, bias in biases.items()])
-        amounts = each if len(biases) <= _MOST_NAMED else f"one for each of {len(biases):,} tokens, from the plan's file"
+        amounts = (
+            each if len(biases) <= _MOST_NAMED else f"one for each of {len(biases):,} tokens, from the plan's file"
+        )
         sentences.append(f"Biases were added to tokens' logits: {amounts}.")
     if readout := settings.get("readout"):
         sentences.append(f"The plan added a vector to the unembedding rows of {counted(len(readout), 'token')}.")

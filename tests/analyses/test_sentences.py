@@ -13,8 +13,8 @@ from rasteer_core.analyses.effects.effects import Effects
 from rasteer_core.analyses.scan.ranking import Ranking
 from rasteer_core.analyses.steer.evaluation import Evaluation, Outcomes
 from rasteer_core.components import Shape
-from rasteer_core.experiments.circuit import faithfulness_sentence
-from rasteer_core.experiments.trial import compare_series
+from rasteer_core.experiments.definitions.circuit import faithfulness_sentence
+from rasteer_core.experiments.sweep import compare_series
 
 ONE_OF_MANY = re.compile(r"(?<![\d.,])1 (\w+ )?(prompt|head|neuron|component|specialist|sub-task)s")
 shares = st.sampled_from([0, 0.3, 0.7, 1])

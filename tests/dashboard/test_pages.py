@@ -11,6 +11,7 @@ import pytest
 from streamlit.testing.v1 import AppTest
 
 from rasteer_core import Study
+from rasteer_core.analyses.scan import pace
 from rasteer_core.analyses.scan.passes import pacing
 from rasteer_core.analyses.steer import search
 from rasteer_core.analyses.steer.evaluation import opening_example
@@ -21,7 +22,6 @@ from rasteer_core.dashboard.state.view import SHOWS, TOOLS
 from rasteer_core.engine.progress import publish
 from rasteer_core.engine.store.cache import open_store
 from rasteer_core.errors import RasteerError
-from rasteer_core.experiments import estimates
 from rasteer_core.method.recipe import Recipe
 from rasteer_core.study import setup_of
 from rasteer_core.tasks import registry
@@ -123,7 +123,7 @@ def test_every_view_draws(show, task):
 
 
 def test_the_sidebar_says_how_long_a_long_scan_should_take(tiny, monkeypatch):
-    monkeypatch.setattr(estimates, "_SHORT_SCAN", 0)
+    monkeypatch.setattr(pace, "_SHORT_SCAN", 0)
     monkeypatch.setattr(pacing, "seconds_to_scan", lambda *_: 600.0)
     seen = threading.Event()
     monkeypatch.setattr(sidebar, "publish", lambda notice: (publish(notice), seen.wait(60)))

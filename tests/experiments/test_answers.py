@@ -6,9 +6,9 @@ import pytest
 
 from rasteer_core import Scoring, Study
 from rasteer_core.analyses.steer import search
-from rasteer_core.experiments import answers
-from rasteer_core.experiments.circuit import patched_heads
 from rasteer_core.experiments.comparison import Estimate, is_ahead, lead_of, mean_of
+from rasteer_core.experiments.definitions import humaneval
+from rasteer_core.experiments.definitions.circuit import patched_heads
 from rasteer_core.experiments.figures import finding_charts
 from rasteer_core.experiments.finding import Finding
 from rasteer_core.experiments.means import series_means
@@ -60,7 +60,7 @@ def answer(name, share, n, **others):
     ours, rivals, layout = SHAPES[name]
     table = table_of(dict.fromkeys(rivals, 0.5) | {ours: share} | others, n, layout)
     details = {"faithfulness": pd.DataFrame({"heads": [0, 4], "faithfulness": [0, 1]})}
-    return EXPERIMENTS[name].answer(Finding(table, details))
+    return EXPERIMENTS[name].answer(Finding(table, details, provenance={"task": TEMPLATES[0]}))
 
 
 def test_the_interval_of_a_difference_covers_the_truth():
@@ -103,7 +103,9 @@ def test_the_answer_follows_the_numbers_and_their_intervals(name, share, n, repl
 def test_training_matters_only_if_the_counts_differ_by_more_than_chance(trained, untrained, reply):
     counts = {"network": ["trained"] * 2 + ["random weights"] * 2, "generality": [0, 1] * 2}
     counts |= {"heads": [100, trained, 100, untrained], "neurons": [900, 115, 900, 121]}
-    found = answers.random_network(Finding(table_of({"trained": 0.5}, 50), {"generality": pd.DataFrame(counts)}))
+    found = EXPERIMENTS["random-network"].answer(
+        Finding(table_of({"trained": 0.5}, 50), {"generality": pd.DataFrame(counts)})
+    )
     assert found.answer == reply and "An untrained network has as many reliable neurons" in found.numbers
 
 
@@ -112,13 +114,8 @@ def test_training_matters_only_if_the_counts_differ_by_more_than_chance(trained,
     [(0.9, 0.9, "yes"), (0.9, 0.7, "no"), (0.9, 0.87, "cannot tell"), (0.5, 0.5, "cannot tell")],
 )
 def test_few_heads_are_enough_only_where_the_fit_gains(unlimited, limited, reply):
-    shares = {
-        "unsteered": 0.5,
-        "136 heads (no limit)": unlimited,
-        "30 heads (limit 30)": limited,
-        "9 heads (limit 10)": 0.5,
-    }
-    found = answers.few_heads(Finding(table_of(shares, 150)))
+    table = table_of({"unsteered": 0.5, "no limit": unlimited, "some": limited, "fewest": 0.5}, 150)
+    found = EXPERIMENTS["few-heads"].answer(Finding(table.assign(heads=np.repeat([0, 136, 30, 9], 2))))
     assert found.answer == reply and ("30 heads" in found.headline) == (reply == "yes")
 
 
@@ -126,7 +123,7 @@ def test_few_heads_are_enough_only_where_the_fit_gains(unlimited, limited, reply
 def test_humaneval_says_whether_the_plan_harms(steered, opening):
     rates = {"unsteered": 0.3} | ({"steered": steered} if steered else {})
     rows = [(run, rate, *wilson(rate, 164), 164) for run, rate in rates.items()]
-    headline, numbers = answers.humaneval(pd.DataFrame(rows, columns=["run", "pass@1", "low", "high", "problems"]))
+    headline, numbers = humaneval.answer(pd.DataFrame(rows, columns=["run", "pass@1", "low", "high", "problems"]))
     assert headline.startswith(opening) and "164 problems: unsteered 30.0%" in numbers
 
 

@@ -10,7 +10,7 @@ from rasteer_core import Scoring, Study
 from rasteer_core.analyses.scan.scan import scan
 from rasteer_core.analyses.steer import search
 from rasteer_core.engine.weights import WithoutConstants
-from rasteer_core.experiments.as_published import PUBLISHED, accuracy_where_gated
+from rasteer_core.experiments.definitions.as_published import PUBLISHED, accuracy_where_gated
 from rasteer_core.study import setup_of
 from tests.forwards import next_logits
 from tests.reference import Reference
@@ -70,6 +70,7 @@ def test_each_subtask_has_a_scale_and_the_papers_figures_stand_beside(study, sma
 
 
 @pytest.mark.real
+@pytest.mark.reproduction
 def test_gpt2_has_the_papers_twelve_heads(gpt2_cache, monkeypatch):
     monkeypatch.setenv("RASTEER_CACHE", str(gpt2_cache))
     usual = setup_of(Study("openai-community/gpt2"))

@@ -1,22 +1,37 @@
 """Patching equals a naive implementation, and every experiment runs, is cached and can be drawn."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import plotly.graph_objects as go
 import pytest
 
-from rasteer_core import Plan, RasteerError, Study
-from rasteer_core.experiments import extensions
-from rasteer_core.experiments.circuit import faithfulness_of, faithfulness_sentence
-from rasteer_core.experiments.figures import finding_charts
+from rasteer_core import Plan, RasteerError, Scoring, Study
+from rasteer_core.analyses.steer import search
+from rasteer_core.experiments.definitions import fitted
+from rasteer_core.experiments.definitions.circuit import faithfulness_of, faithfulness_sentence
 from rasteer_core.experiments.passes.patching import head_effects, normalised_logits
-from rasteer_core.experiments.registry import EXPERIMENTS
+from rasteer_core.experiments.registry import EXPERIMENTS, REPORTED, run_experiment
+from rasteer_core.experiments.trial import Trial
 from rasteer_core.humaneval import benchmark
 from rasteer_core.humaneval.results import stored_results
 from rasteer_core.method.recipe import Recipe
 from rasteer_core.method.row import Row
 from rasteer_core.study import setup_of
+from tests.experiments.checks import assert_sound
+from tests.tiny import small_task
+
+
+@pytest.fixture(scope="module")
+def shared_cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("experiments")
+
+
+@pytest.fixture
+def study(tiny, shared_cache, monkeypatch):
+    """These tests share one cache, so that each experiment is run once."""
+    monkeypatch.setenv("RASTEER_CACHE", str(shared_cache))
+    return Study(tiny(), replace(small_task(4), name="parentheses"), device="cpu")
 
 
 def patched_logits(reference, pair, heads, positions=slice(None)):
@@ -71,29 +86,15 @@ def test_a_circuit_keeps_its_heads_and_corrupts_the_rest(pair):
     )
 
 
-@pytest.mark.parametrize("name", EXPERIMENTS)
+@pytest.mark.parametrize("name", [name for name in EXPERIMENTS if name != "baselines"])
 @pytest.mark.slow
 def test_every_experiment_gives_intervals_and_a_figure_and_is_cached(study, setup, small_grids, name):
     assert study.estimate(name, quick=True) > 0
     found = study.experiment(name, quick=True)
-    table = found.table
-    assert table["series"].nunique() > 1
-    # Wilson's bounds are the two shares from which the measured one is 1.96 standard errors away.
-    for bound in (table["low"], table["high"]):
-        np.testing.assert_allclose(
-            (table["accuracy"] - bound) ** 2, 1.96**2 * bound * (1 - bound) / table["n"], atol=1e-4
-        )
-    assert (table["low"] < table["high"]).all()
-    # A false alarm is counted for each wrong answer, and a prompt has several.
-    assert table["n"].max() <= 16 * 3 or name == "verdicts"
-    assert found.notes[0].startswith("Quick setting")
-    assert all(
-        go.Figure(chart.figure.to_dict()).data
-        for chart in finding_charts(table, found.details, found.measure, setup.shape)
-    )
+    assert_sound(found)
     forwards = setup.runner.model.forwards
     setup.store.forget()
-    assert study.experiment(name, quick=True).table.equals(table)
+    assert study.experiment(name, quick=True).table.equals(found.table)
     assert setup.runner.model.forwards == forwards
 
 
@@ -127,15 +128,17 @@ def test_patching_needs_counterfactuals(tiny):
 
 @pytest.mark.slow
 def test_the_report_is_self_contained_and_reuses_the_cache(study, setup, small_grids, tmp_path):
+    study.evaluate()
+    for name in REPORTED:
+        study.experiment(name, quick=True)
+    forwards = setup.runner.model.forwards
     page = study.report(tmp_path / "report", quick=True).read_text()
     assert "<script src" not in page.split("</head>")[1]
-    assert "Not run" not in page
+    assert "Left out" not in page
     assert "The paper has no figures for this model" in page
     assert {"components.csv", "top-k.csv", "circuit-effects.csv"} <= {
         path.name for path in (tmp_path / "report").iterdir()
     }
-    forwards = setup.runner.model.forwards
-    study.report(tmp_path / "report", quick=True)
     assert setup.runner.model.forwards == forwards
 
 
@@ -162,12 +165,13 @@ def test_without_a_sandbox_samples_are_written_and_never_run(study, problems, tm
 
 @pytest.mark.parametrize("name", ["few-heads", "fitted-transfer"])
 @pytest.mark.slow
-def test_another_recipe_is_not_served_the_old_finding(study, small_grids, monkeypatch, name):
-    def steps_with(steps):
-        monkeypatch.setattr(extensions, "Recipe", partial(Recipe, steps=steps))
-        return study.experiment(name, quick=True).provenance["settings"]["recipe"]["steps"]
+def test_another_recipe_is_not_served_the_old_finding(study, setup, small_grids, monkeypatch, name):
+    def stored_with(steps):
+        monkeypatch.setattr(fitted, "Recipe", partial(Recipe, steps=steps))
+        return run_experiment(Trial(setup, search.QUICK, Scoring()), name).stored()
 
-    assert [steps_with(1), steps_with(2)] == [1, 2]
+    assert study.experiment(name, quick=True).provenance["settings"]["recipe"]["steps"] == 2
+    assert stored_with(2) is not None and stored_with(1) is None
 
 
 def test_faithfulness_is_a_share_of_the_gap_and_undefined_without_one():

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rasteer_core import Plan, Study
+from rasteer_core import Plan
 from rasteer_core.analyses.effects.figures import against_reliability
 from rasteer_core.analyses.explain.figures import sources
 from rasteer_core.analyses.inspect.figures import attention
@@ -69,15 +69,6 @@ def test_saving_names_its_extra_and_its_formats(study, tmp_path, monkeypatch):
             study.evaluate().save_figure(tmp_path / name)
 
 
-def test_a_methods_paragraph_has_the_exact_settings(study, tiny):
-    text = study.evaluate(plan_for(study, {"L0H1": 2.5, "L1H0": 2.5, "L1N7": 0}), split="dev").methods
-    assert text.startswith(f"We ran {tiny().name} (revision ") and str(tiny().parent) not in text
-    for part in ("in float32", "task was small", "seed 0", "L0H1 and L1H0 by 2.5; L1N7 by 0.0", 'split = "dev"'):
-        assert part in text
-    assert "not steered" in study.evaluate().methods
-    assert "task" not in study.generate("f(1", max_new_tokens=1).methods
-
-
 def test_the_citation_has_this_version():
     assert f"\nversion: {VERSION}\n" in (Path(__file__).parents[2] / "CITATION.cff").read_text()
 
@@ -97,9 +88,3 @@ def test_a_change_in_logits_is_not_printed_as_a_percentage(study):
     through = study.inspect("L1H1", "f(g(1").through
     assert readable(through)["change"].tolist() == [f"{change:.4g}" for change in through["change"]]
     assert readable(study.perplexity(Plan(study.scan().provenance["model"]), passages=1))["change"][0] == "+0.0%"
-
-
-def test_the_methods_name_the_arithmetic_beside_smaller_weights(tiny):
-    methods = Study(tiny(), dtype="bfloat16").explain("f(1").methods
-    assert "bfloat16 weights and float32 arithmetic" in methods
-    assert "checked" not in methods

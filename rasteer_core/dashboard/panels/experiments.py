@@ -56,7 +56,9 @@ def experiment_panel(visit: Visit, name: str) -> None:
         st.info(f"This experiment cannot run here. {problem} Choose another task, such as parentheses.")
         return
     plan = visit.intervention
-    is_given = experiment.takes_plan and plan and st.checkbox("Test the plan from the Steer page", **visit.url.bind("given"))
+    is_given = (
+        experiment.takes_plan and plan and st.checkbox("Test the plan from the Steer page", **visit.url.bind("given"))
+    )
     trial = Trial(setup, effort_of(visit.view.quick), visit.scoring, plan if is_given else None)
     query = run_experiment(trial, name)
     found = query.stored()

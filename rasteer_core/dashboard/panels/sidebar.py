@@ -9,6 +9,7 @@ from streamlit.runtime.scriptrunner import get_script_run_ctx
 
 from rasteer_core.analyses.common.query import Query
 from rasteer_core.analyses.common.setup import Setup
+from rasteer_core.analyses.scan.pace import scan_notice
 from rasteer_core.analyses.scan.scan import Scan, can_be_scanned, scan
 from rasteer_core.analyses.steer.notes import notes_with
 from rasteer_core.dashboard.panels.widgets import entry_box, in_page_words, note, tip, warnings
@@ -19,7 +20,6 @@ from rasteer_core.engine.models.catalog import PAPER_MODELS, SMALL_MODELS
 from rasteer_core.engine.progress import publish
 from rasteer_core.engine.store.cache import digest
 from rasteer_core.engine.weights import DTYPES, Weights
-from rasteer_core.analyses.scan.pace import scan_notice
 from rasteer_core.tasks.registry import BUILT_IN
 from rasteer_core.tasks.titles import task_summary, task_title
 from rasteer_core.text.labels import counted, plain_markdown

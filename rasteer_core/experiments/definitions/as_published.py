@@ -20,8 +20,8 @@ from rasteer_core.engine.weights import WithoutConstants
 from rasteer_core.experiments import passes
 from rasteer_core.experiments.answering import Claim, contest
 from rasteer_core.experiments.experiment import EXTENSIONS, SCAN, Cost, Experiment, Need
-from rasteer_core.experiments.means import series_means
 from rasteer_core.experiments.finding import Finding
+from rasteer_core.experiments.means import series_means
 from rasteer_core.experiments.paper import published_counts, published_steering
 from rasteer_core.experiments.series import BASELINE, figure_label
 from rasteer_core.experiments.trial import Trial, labelled, stacked

@@ -23,7 +23,9 @@ from rasteer_core.tasks.task import Task
 from rasteer_core.text.labels import counted
 
 _HEAD_BUDGETS = (None, 30, 20, 10)
-_FITTED = f"on training prompts, and chosen on dev within a {Recipe.max_cost:.0%} rise in perplexity on prose and code"
+_FITTED = (
+    f"on training prompts, and chosen on dev within a {Recipe().max_cost:.0%} rise in perplexity on prose and code"
+)
 
 
 def _settings(_: Task) -> dict[str, Any]:

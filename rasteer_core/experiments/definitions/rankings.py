@@ -56,7 +56,10 @@ TOP_K = Experiment(
 
 
 def _sweep_setting(
-    setting: str, values: Mapping[str, Any], measure: Callable[[Trial, str, list[Component]], pd.DataFrame], trial: Trial
+    setting: str,
+    values: Mapping[str, Any],
+    measure: Callable[[Trial, str, list[Component]], pd.DataFrame],
+    trial: Trial,
 ) -> Finding:
     """Rank the heads with one field of `Scoring` at each of its values, which are by their series' names."""
     orders = {series: trial.order(**{setting: value}) for series, value in values.items()}

@@ -1,9 +1,9 @@
 """Estimates of time, on a clock that counts tokens."""
 
+from rasteer_core.analyses.scan import pace
 from rasteer_core.analyses.scan.passes import pacing
 from rasteer_core.analyses.scan.passes.pacing import seconds_to_run
 from rasteer_core.engine.forward import each_tree
-from rasteer_core.experiments import estimates
 
 
 def test_a_first_chunk_tells_the_time_of_prompts_that_share_their_starts(setup, monkeypatch):
@@ -26,12 +26,12 @@ def test_a_first_chunk_tells_the_time_of_prompts_that_share_their_starts(setup, 
 
 
 def test_only_a_long_scan_that_is_not_stored_is_announced(study, setup, monkeypatch):
-    assert estimates.scan_notice(setup) is None
-    monkeypatch.setattr(estimates, "_SHORT_SCAN", 0)
+    assert pace.scan_notice(setup) is None
+    monkeypatch.setattr(pace, "_SHORT_SCAN", 0)
     ticks = iter(range(0, 10**6, 10))
     monkeypatch.setattr(pacing, "perf_counter", lambda: next(ticks))
-    seconds = estimates.scan_pace(setup).compute().seconds
+    seconds = pace.scan_pace(setup).compute().seconds
     assert seconds > 3 * (10 + 10 + 10)  # each layer's filter, slice of likely tokens and heads
-    assert f"about {round(seconds / 60)} minutes on this device (CPU)" in estimates.scan_notice(setup)
+    assert f"about {round(seconds / 60)} minutes on this device (CPU)" in pace.scan_notice(setup)
     study.scan()
-    assert estimates.scan_notice(setup) is None
+    assert pace.scan_notice(setup) is None
