@@ -67,6 +67,7 @@ _TITLES = {
     "perplexity": "The cost on general text",
     "heads": "The heads that are reliable with the authors' choices",
     "methods": "Every method, with its setting and its costs",
+    "readout": "The read-out, beside the same fit on an untrained copy",
 }
 # In the table of methods.
 PLACES = {"task": "On the task", "unseen": "On other templates", "code": "On real code"}

@@ -49,6 +49,10 @@ def test_every_method_is_tested_on_the_task_other_templates_and_code(tiny):
     assert table["task"]["LoRA"] > table["task"]["unsteered"] and table["prose_cost"]["LoRA"] != 0
     assert (table["code_candidates"] >= table["code"]).all() and table["code_candidates"].max() > table["code"].min()
     assert not found.table.duplicated(["series", "template", "subtask"]).any()
+    assert table["numbers"]["read-out"] == 4 * 32 and "0 components" not in table["setting"]["read-out"]
+    control = found.details["readout"]
+    assert control[["network", "task"]].to_numpy().tolist() == [["trained", "counting"], ["random weights", "counting"]]
+    assert f"on an untrained copy {control['accuracy'][1]:.1%}" in found.sentence
     means = found.details["means"].query("where == 'On real code'")
     assert means["low"].tolist() == pytest.approx(table["code_low"].tolist())
     assert list(found.charts()) == ["accuracy-against-cost", "accuracy", "means"] and found.plot().data
@@ -77,9 +81,8 @@ def test_seeds_are_averaged_and_their_spread_is_given():
 
 def test_all_of_dev_decides_between_affordable_settings_that_tie_on_its_sample(monkeypatch):
     accuracy = {UNCHANGED: (0.5, 0.5), "dear": (1, 1), "first": (0.8, 0.7), "second": (0.8, 0.74), "behind": (0.7, 0.9)}
-    costs = SimpleNamespace(cost=lambda name: {"prose": 9 if name == "dear" else 0})
     monkeypatch.setattr(fixes, "_dev_accuracy", lambda _, fix, limit: accuracy[fix.setting][limit is None])
-    monkeypatch.setattr(fixes, "Search", lambda *_: costs)
+    monkeypatch.setattr(fixes, "dev_cost", lambda _, name: {"prose": 9 if name == "dear" else 0})
     trial = SimpleNamespace(setup=None, effort=search.QUICK)
     assert (
         fixes._best_within_cost(trial, [Fix(name, intervention=name) for name in list(accuracy)[1:]]).setting

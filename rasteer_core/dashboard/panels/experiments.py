@@ -23,6 +23,8 @@ from rasteer_core.humaneval.results import stored_results
 from rasteer_core.text.labels import counted, duration_label
 
 _FIGURES_SHOWN = 2
+# They come before the figures, where the first grew row by row while its experiment ran.
+_LEADING_TABLES = ("methods", "readout")
 # The glossary's terms that an answer may use.
 _TERMS = ("reliable", "sub-task", "top-1", "token bias", "95% interval")
 
@@ -86,9 +88,10 @@ def _finding(visit: Visit, name: str, found: Finding) -> None:
     lead(found.headline)
     prose(found.numbers)
     details = dict(found.details)
-    # It grew row by row in this place while the experiment ran.
-    if (methods := details.pop("methods", None)) is not None:
-        worded_table("methods", methods, found.provenance)
+    for title in _LEADING_TABLES:
+        if title in details:
+            heading(table_title(title))
+            worded_table(title, details.pop(title), found.provenance)
     charts = answer_first(finding_charts(found.table, found.details, found.measure, visit.setup.shape))
     for figure in charts[:_FIGURES_SHOWN]:
         chart(figure, found.provenance)

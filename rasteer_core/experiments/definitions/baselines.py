@@ -2,6 +2,8 @@
 
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from rasteer_core.analyses.common.setup import Result
+from rasteer_core.analyses.fit.fit import READOUT, fit
 from rasteer_core.analyses.fit.rivals import closes_brackets, closings
 from rasteer_core.analyses.steer.controls import perplexity_cost
 from rasteer_core.analyses.steer.evaluation import accuracy_table
@@ -19,7 +22,7 @@ from rasteer_core.errors import OutOfMemoryError, RasteerError
 from rasteer_core.experiments.answering import Claim, answered, beats_all, mean_name, shares_of
 from rasteer_core.experiments.comparison import CANNOT_TELL, YES, is_ahead
 from rasteer_core.experiments.definitions.fixes import METHODS, SEEDED, SIMPLE_FIXES, Fix, grid_of
-from rasteer_core.experiments.definitions.plans import every_template
+from rasteer_core.experiments.definitions.plans import LIKE_THE_TEMPLATES, every_template
 from rasteer_core.experiments.experiment import EVERY_TEMPLATE, EXTENSIONS, FIT, SCAN, Cost, Experiment
 from rasteer_core.experiments.finding import Finding
 from rasteer_core.experiments.means import mean_accuracy, means_by_place, means_table
@@ -45,26 +48,46 @@ class Tried(Result):
 def _try_every_method(trial: Trial) -> Finding:
     tables = []
     rows = []
-    notes = []
+    notes: list[str] = []
     for method in steps("Comparing methods", list(METHODS)):
         seeds = _SEEDS if method in SEEDED and not trial.effort.dev_limit else 1
-        try:
+        with _left_out_if_refused(method, notes):
             runs = [_tried(trial, method, trial.setup.seed + step) for step in range(seeds)]
-        except OutOfMemoryError:
-            raise
-        except RasteerError as error:
-            notes.append(f"Left out: {method}. {error}")
-            continue
-        accuracy = _over_seeds([run.accuracy for run in runs])
-        tables.append(labelled(accuracy[accuracy.pop("group") != AMONG_CANDIDATES], series=method))
-        rows.append({"series": method} | _summary(runs))
-        publish(pd.DataFrame(rows))
+            accuracy = _over_seeds([run.accuracy for run in runs])
+            tables.append(labelled(accuracy[accuracy.pop("group") != AMONG_CANDIDATES], series=method))
+            rows.append({"series": method} | _summary(runs))
+            publish(pd.DataFrame(rows))
+    details = {"methods": pd.DataFrame(rows)}
+    if "read-out" in set(details["methods"]["series"]):
+        with _left_out_if_refused("the read-out's control", notes):
+            details["readout"] = _readout_control(trial)
     notes += [
         f"Each method was chosen on dev, where it could raise perplexity by {Recipe().allowed_cost:.0%} at most.",
         "Its seconds are those of choosing it, from an empty cache. Shots change nothing on other text.",
         EDITION,
     ]
-    return Finding(stacked(tables), {"methods": pd.DataFrame(rows)}, notes)
+    return Finding(stacked(tables), details, notes)
+
+
+@contextmanager
+def _left_out_if_refused(what: str, notes: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except OutOfMemoryError:
+        raise
+    except RasteerError as error:
+        notes.append(f"Left out: {what}. {error}")
+
+
+def _readout_control(trial: Trial) -> pd.DataFrame:
+    """A read-out learns many numbers, so it might do as well from any network. On `counting`, length helps little."""
+    own = trial.on_built_in("counting") if LIKE_THE_TEMPLATES.is_met(trial.setup.task) else trial
+    rows = []
+    with own.untrained() as untrained:
+        for network, each in steps("The read-out's control", [("trained", own), ("random weights", untrained)]):
+            run = each.test(fit(each.setup, READOUT).compute().intervention)
+            rows.append((network, own.setup.task.name, *mean_accuracy(run.table)))
+    return pd.DataFrame(rows, columns=["network", "task", "accuracy", "low", "high"])
 
 
 def _tried(trial: Trial, method: str, seed: int) -> Tried:
@@ -153,6 +176,12 @@ def _beats_simple_fixes(finding: Finding) -> Finding:
     numbers = [f"{mean_name(finding)} on the task: {shares_of(means, quoted)}.", lead]
     if code := by_place.get(PLACES["code"]):
         numbers.append(f"{PLACES['code']}: {shares_of(code, quoted)}.")
+    if (control := finding.details.get("readout")) is not None:
+        trained, untrained = control["accuracy"]
+        numbers.append(
+            f"A read-out fitted on {control['task'][0]} reaches {trained:.1%} there, and the same fit on an untrained "
+            f"copy {untrained:.1%}."
+        )
     return answered(finding, claim, reply, numbers, means=means_table(by_place))
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from rasteer_core.analyses.fit.cost import dev_cost, dev_text, unsteered_loss
 from rasteer_core.analyses.fit.fit import fit
-from rasteer_core.analyses.fit.search import Search
 from rasteer_core.analyses.steer.controls import WINDOW_TOKENS, text_windows
 from rasteer_core.analyses.steer.evaluation import accuracy_table, outcomes
 from rasteer_core.analyses.steer.words import changed
@@ -74,18 +74,19 @@ def _best_within_cost(trial: Trial, fixes: list[Fix]) -> Fix:
     by_accuracy = defaultdict(list)
     for fix in steps("Choosing on dev", [Fix(UNCHANGED), *fixes]):
         by_accuracy[_dev_accuracy(trial, fix, trial.effort.dev_limit)].append(fix)
-    search = Search(trial.setup, Recipe())
-    affordable = (
-        [fix for fix in by_accuracy[accuracy] if max(search.cost(fix.intervention).values()) <= Recipe().allowed_cost]
-        for accuracy in sorted(by_accuracy, reverse=True)
-    )
+
+    def is_affordable(fix: Fix) -> bool:
+        return max(dev_cost(trial.setup, fix.intervention).values()) <= Recipe().allowed_cost
+
+    affordable = (list(filter(is_affordable, by_accuracy[accuracy])) for accuracy in sorted(by_accuracy, reverse=True))
     leaders = next(filter(None, affordable))
     return max(leaders, key=lambda fix: _dev_accuracy(trial, fix, None)) if len(leaders) > 1 else leaders[0]
 
 
 def _fitted(learn: str, trial: Trial, _: Path) -> Fix:
     plan = fit(trial.setup, Recipe(learn=learn)).compute().intervention
-    return Fix(changed(plan) if plan else UNCHANGED, len(plan.scales) + len(plan.biases), plan)
+    numbers = len(plan.scales) + len(plan.biases) + sum(map(len, plan.readout.values()))
+    return Fix(changed(plan) if plan else UNCHANGED, numbers, plan)
 
 
 def _few_shot(trial: Trial, _: Path) -> Fix:
@@ -155,7 +156,6 @@ def _train(trial: Trial, lora: "passes.adapting.Lora", folder: Path) -> Fix:
     grid = grid_of(trial)
     windows = [text for genre in GENRES for text in text_windows(setup, genre, "train", _LORA_WINDOWS, WINDOW_TOKENS)]
     dev = setup.encoded.split("dev", trial.effort.dev_limit)
-    search = Search(setup, Recipe())
     best = Fix(UNCHANGED)
     most = _dev_accuracy(trial, best, trial.effort.dev_limit)
     for rate in grid.learning_rates:
@@ -165,7 +165,7 @@ def _train(trial: Trial, lora: "passes.adapting.Lora", folder: Path) -> Fix:
                 lora.step(setup.encoded.split("train"), windows)
             correct = np.array([judgement.is_right for judgement in lora.judge(dev)])
             table = accuracy_table(correct, np.array([row.subtask for row in dev]), setup.task.subtasks)
-            rises = (lora.mean_loss(text) - search.unsteered_loss[genre] for genre, text in search.dev_text.items())
+            rises = (lora.mean_loss(text) - unsteered_loss(setup)[genre] for genre, text in dev_text(setup).items())
             accuracy = round(table["accuracy"].mean(), 12)
             if accuracy > most and np.expm1(max(rises)) <= Recipe().allowed_cost:
                 most = accuracy
@@ -184,9 +184,10 @@ METHODS: dict[str, Callable[[Trial, Path], Fix]] = {
     RASTEER: _rasteer,
     "fitted scales": partial(_fitted, "scales"),
     "scales and biases": partial(_fitted, "both"),
+    "read-out": partial(_fitted, "readout"),
     "LoRA": _lora,
 }
-# Those that take no scan and no backward pass through the model.
+# Those that RaSTEER is asked to beat. They take no scan, and learn few numbers or none by gradient.
 SIMPLE_FIXES = (BIASES, "few-shot", "steering vector")
 # The others draw nothing at random, so another seed would give the same.
 SEEDED = ("few-shot", "fitted scales", "scales and biases", "LoRA")
