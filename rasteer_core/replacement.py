@@ -5,6 +5,7 @@
 | `ZERO`            | zero ablation       |
 | a `Constant` mean | mean ablation       |
 | another `Run`'s   | activation patching |
+| `BLOCKED`         | attention knockout  |
 
 To hold a head at its value on a counterfactual, from the prompt's last token on:
 
@@ -42,7 +43,15 @@ class EdgeSet:
     chosen: Bool[np.ndarray, "destination source"]
 
 
-Site = Component | Stream | EdgeSet
+@dataclass(frozen=True, eq=False)
+class RouteSet:
+    """What some tokens are sent by others, in every head. Its value is that of a run of the same length, or `BLOCKED`."""
+
+    # By position.
+    chosen: Bool[np.ndarray, "destination source"]
+
+
+Site = Component | Stream | EdgeSet | RouteSet
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +62,8 @@ class Constant:
 
 
 ZERO = Constant({})
+# For routes: their attention scores are −∞, so the other tokens share their weight.
+BLOCKED = Constant({})
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """Carry out a batch's replacements. `rasteer_core/replacement.py` says what they are."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -14,10 +14,11 @@ from torch import Tensor
 from rasteer_core.components import Component
 from rasteer_core.engine.models.cutting import Cutting, Written
 from rasteer_core.engine.models.hooks import Hooks
+from rasteer_core.engine.models.messages import Cut, Rerouting, between_slots, head_scales
 from rasteer_core.engine.models.model import Model
 from rasteer_core.engine.models.packing import Batch, Tokens
 from rasteer_core.intervention import Intervention
-from rasteer_core.replacement import Constant, EdgeSet, Run
+from rasteer_core.replacement import BLOCKED, Constant, EdgeSet, RouteSet, Run
 
 # What is replaced ("head", "neuron" or "stream"), and in which layer.
 Point = tuple[str, int]
@@ -25,7 +26,8 @@ Point = tuple[str, int]
 Source = tuple[Tokens, Intervention]
 # What a run computed at every position, by what it is.
 Recording = Mapping[str, Float[Tensor, "layer position ..."]]
-Recorder = Callable[[Sequence[Source]], Mapping[Source, Recording]]
+# With True, it records the heads' patterns and values too.
+Recorder = Callable[[Sequence[Source], bool], Mapping[Source, Recording]]
 
 
 class Placed(NamedTuple):
@@ -53,6 +55,9 @@ class Replacing:
         self._at: dict[Point, list[tuple[Placed, list[slice]]]] = defaultdict(list)
         sources = []
         cuts: list[tuple[Placed, EdgeSet]] = []
+        routes: list[tuple[Placed, RouteSet]] = []
+        # The keys that each token may not attend to, beyond those that the batch hides from it.
+        self.blocked: Bool[np.ndarray, "row token key"] | None = None
         for group, intervention in enumerate(interventions):
             for replacement in intervention.replacements:
                 value = replacement.value
@@ -67,24 +72,37 @@ class Replacing:
                         units[site.bank].append(site.units)
                     elif isinstance(site, EdgeSet):
                         cuts.append((placed, site))
+                    elif isinstance(site, RouteSet) and value is BLOCKED:
+                        masked = between_slots(batch, slots, site.chosen)
+                        self.blocked = masked if self.blocked is None else self.blocked | masked
+                    elif isinstance(site, RouteSet):
+                        routes.append((placed, site))
                     else:
                         units["stream", site.layer].append(slice(None))
                 for point, own in units.items():
                     self._at[point].append((placed, own))
-        self.recordings = recorder(list(dict.fromkeys(sources))) if recorder and sources else {}
+        self.recordings = recorder(list(dict.fromkeys(sources)), bool(routes)) if recorder and sources else {}
         self.cutting = self._cutting(cuts) if cuts else None
+        self.rerouting = Rerouting(model, batch, [self._cut(*route) for route in routes]) if routes else None
 
     @property
     def layers(self) -> list[int]:
-        return [0] if self.cutting else [layer for _, layer in self._at]
+        is_everywhere = self.cutting or self.rerouting or self.blocked is not None
+        return [0] if is_everywhere else [layer for _, layer in self._at]
 
     def hooks(self) -> Hooks:
         streams = [(what, layer) for what, layer in self._at if what == "stream"]
         hooks: Hooks = [(f"blocks.{point[1]}.hook_in", partial(self.apply, point)) for point in streams]
+        hooks += self.rerouting.hooks() if self.rerouting else []
         return hooks + list(self.cutting.hooks().items() if self.cutting else ())
 
-    def attached(self) -> AbstractContextManager[None]:
-        return self.cutting.attached() if self.cutting else nullcontext()
+    @contextmanager
+    def attached(self) -> Iterator[None]:
+        with ExitStack() as undo:
+            for part in (self.cutting, self.rerouting):
+                if part:
+                    undo.enter_context(part.attached())
+            yield
 
     def apply(self, point: Point, activation: Float[Tensor, "row token unit ..."]) -> Tensor:
         if point not in self._at:
@@ -110,6 +128,11 @@ class Replacing:
             places.append((self.recordings[placed.source], self.batch.positions[placed.slots] + placed.value.shift))
         slots = [placed.slots for placed, _ in cuts]
         return Cutting(self.model, [edges.chosen for _, edges in cuts], slots, Written.at(places))
+
+    def _cut(self, placed: Placed, routes: RouteSet) -> Cut:
+        assert placed.source, "A route is blocked, or takes the value of another run."
+        weights = placed.strength * head_scales(self.model, placed.source[1].scales)
+        return Cut(placed.slots, routes.chosen, self.recordings[placed.source], weights)
 
     def _values(
         self, point: Point, placed: Placed, positions: Int[np.ndarray, " slot"], like: Float[Tensor, "unit ..."]

@@ -1,0 +1,312 @@
+"""Routes as arcs over a row of tokens. It is laid out once, in pixels, for a page's SVG and for a paper's figure.
+
+An arc's width is its effect, its colour is its sign, and its height is the layer at which it acts.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from rasteer_core.analyses.trace.scores import Route
+from rasteer_core.drawing.style import AGAINST, FOR, UNSTEERED, translucent
+from rasteer_core.text.documents import render
+from rasteer_core.text.folding import token_runs
+from rasteer_core.text.labels import counted, token_label
+
+WIDTH = 640
+PHONE_WIDTH = 360
+# The left edge of the tokens, the heights of the last layer and the first, and the top of the row of tokens.
+_LEFT = 46
+_TOP = 34
+_BOTTOM = 208
+_ROW = 232
+_CHIP_HEIGHT = 36
+_THICKEST = 17
+# A letter's width as a share of the font's size.
+_MONOSPACE = 0.6
+_PROPORTIONAL = 0.52
+_MOST_LETTERS = 9
+_NUMBERED_ARCS = 8
+_GREY = translucent(UNSTEERED, 0.2)
+
+
+class Arc(NamedTuple):
+    source: int
+    destination: int
+    score: float
+    layer: float
+    # The heads that carry it, if they are few.
+    heads: str
+
+
+class Scene(NamedTuple):
+    tokens: Sequence[str]
+    # By position, the counterfactual's tokens where they differ.
+    changed: Mapping[int, str]
+    brackets: Sequence[int]
+    # The largest first, and the score that is drawn thickest.
+    arcs: Sequence[Arc]
+    reach: float
+    layers: int
+    expected: str
+    rival: str
+    blocks: Sequence[Route]
+
+
+class Stroke(NamedTuple):
+    """A colour of None is the page's ink."""
+
+    path: str
+    colour: str | None = None
+    width: float = 0
+    fill: str = "none"
+    is_dashed: bool = False
+
+
+class Lettering(NamedTuple):
+    x: float
+    y: float
+    text: str
+    size: float = 13
+    anchor: str = "middle"
+    is_code: bool = False
+    is_bold: bool = False
+
+
+@dataclass(frozen=True)
+class Glyph:
+    """One thing in a drawing. Its data tell a page's script what it is."""
+
+    strokes: list[Stroke]
+    letterings: list[Lettering]
+    title: str = ""
+    data: dict[str, object] = field(default_factory=dict)
+    is_shown: bool = True
+
+
+class Drawing(NamedTuple):
+    width: float
+    height: float
+    glyphs: list[Glyph]
+
+    @property
+    def svg(self) -> str:
+        """It needs no script and no style. On a page, --ink and --paper give it the theme's colours."""
+        return render("arcs", drawing=self)
+
+
+class Chip(NamedTuple):
+    """One token, or a run that is folded away."""
+
+    positions: list[int]
+    text: str
+    size: int
+    width: float
+    x: float = 0
+
+
+def draw(scene: Scene, count: int, width: int) -> Drawing:
+    """The arcs past `count` are there too but hidden, so that a slider only shows and hides, and nothing moves."""
+    *chips, answer = _row(scene, width)
+    right = max(width, answer.x + answer.width / 2 + 2)
+    chip_of = {position: chip for chip in chips for position in chip.positions}
+    tokens = [_token(scene, chip) for chip in chips]
+    said = [Lettering(answer.x, _ROW + _CHIP_HEIGHT + 13, "answer", 12), _chip_text(answer)]
+    tokens.append(Glyph([Stroke(_box(answer.x, _ROW, answer.width, _CHIP_HEIGHT), FOR, 2)], said))
+    key = _key(scene, right)
+    glyphs = [_layer_axis(scene.layers, right), *_arcs(scene, chip_of, count, right), *tokens, key]
+    return Drawing(right, key.letterings[-1].y + 12, glyphs)
+
+
+def _short(token: str) -> str:
+    return token_label(token if len(token) <= _MOST_LETTERS else token[: _MOST_LETTERS - 1] + "…")
+
+
+def _row(scene: Scene, width: int) -> list[Chip]:
+    """The tokens that fit, and then the answer. The rest are folded, and the change's tokens get the spare room."""
+    start = min(scene.changed)
+    last = len(scene.tokens) - 1
+    large = 21 if width >= WIDTH else 16
+
+    def chip(positions: list[int], text: str, size: int) -> Chip:
+        return Chip(positions, text, size, max(1.7 * size, _MONOSPACE * size * (len(text) + 0.9)))
+
+    def row(kept: set[int]) -> list[Chip]:
+        chips = []
+        for run in token_runs(last + 1, [position not in kept for position in range(last + 1)]):
+            token = scene.tokens[run[0]]
+            text = "start" if run == [0] and re.fullmatch("<.+>", token) else _short(token)
+            size = large if run[0] >= start or run[0] in scene.brackets else 14
+            chips.append(chip(run, text, size) if run[0] in kept else chip(run, "⋯", 13))
+        return [*chips, chip([last + 1], _short(scene.expected), large)]
+
+    def spare(chips: list[Chip]) -> float:
+        return width - _LEFT - 2 - sum(chip.width + 3 for chip in chips)
+
+    kept = {start, last, *scene.brackets, *(end for arc in scene.arcs[: width // 80] for end in arc[:2])}
+    kept |= {block.source for block in scene.blocks if block.destination is None and block.source <= last}
+    for position in range(last, -1, -1):
+        # The tokens before the change are only context, and must leave the arcs some room.
+        if spare(row(kept | {position})) < (0 if position >= start else 0.2 * width):
+            break
+        kept.add(position)
+    chips = row(kept)
+    is_spaced = [start < chip.positions[0] <= last for chip in chips]
+    gap = min(70, max(0, spare(chips)) / max(1, sum(is_spaced)))
+    placed = []
+    left = _LEFT + max(0, spare(chips) - gap * sum(is_spaced)) / 2
+    for each, spaced in zip(chips, is_spaced, strict=True):
+        left += 3 + gap * spaced
+        placed.append(each._replace(x=left + each.width / 2))
+        left += each.width
+    return placed
+
+
+def _box(x: float, top: float, width: float, height: float) -> str:
+    """With round corners, in the few commands that Plotly's paths know."""
+    left = x - width / 2
+    right = x + width / 2
+    bottom = top + height
+    return (
+        f"M{left + 5:.1f},{top} L{right - 5:.1f},{top} Q{right:.1f},{top} {right:.1f},{top + 5} "
+        f"L{right:.1f},{bottom - 5} Q{right:.1f},{bottom} {right - 5:.1f},{bottom} L{left + 5:.1f},{bottom} "
+        f"Q{left:.1f},{bottom} {left:.1f},{bottom - 5} L{left:.1f},{top + 5} Q{left:.1f},{top} {left + 5:.1f},{top} Z"
+    )
+
+
+def _line(left: float, right: float, y: float) -> str:
+    return f"M{left:.1f},{y:.1f} L{right:.1f},{y:.1f}"
+
+
+def _chip_text(chip: Chip) -> Lettering:
+    return Lettering(chip.x, _ROW + _CHIP_HEIGHT / 2, chip.text, chip.size, is_code=True, is_bold=chip.size > 14)
+
+
+def _token(scene: Scene, chip: Chip) -> Glyph:
+    position, *others = chip.positions
+    if chip.text == "⋯" != scene.tokens[position]:
+        text = "".join(scene.tokens[position : chip.positions[-1] + 1])
+        return Glyph([], [_chip_text(chip)], f"{counted(1 + len(others), 'token')}: {text[-200:]}")
+    outline = 2.5 if position in scene.changed else 1 if position in scene.brackets else 0
+    strokes = [Stroke(_box(chip.x, _ROW, chip.width, _CHIP_HEIGHT), None, outline, _GREY)]
+    letterings = [_chip_text(chip), Lettering(chip.x, _ROW + _CHIP_HEIGHT + 13, str(position), 12)]
+    if position in scene.changed:
+        other = _short(scene.changed[position])
+        size = min(18, chip.width / _MONOSPACE / (len(other) + 0.5))
+        strokes.append(Stroke(_box(chip.x, _ROW + _CHIP_HEIGHT + 24, chip.width, 26), None, 1.2, is_dashed=True))
+        letterings.append(Lettering(chip.x, _ROW + _CHIP_HEIGHT + 37, other, size, is_code=True, is_bold=True))
+    if Route(position) in scene.blocks:
+        strokes.append(Stroke(_cross(chip.x, _ROW + _CHIP_HEIGHT / 2, 13), None, 2.5))
+    data: dict[str, object] = {"bracket": position} if position in scene.brackets else {}
+    return Glyph(strokes, letterings, f"Token {position}: {token_label(scene.tokens[position])}", data)
+
+
+def _cross(x: float, y: float, reach: float) -> str:
+    return " ".join(f"M{x - reach:.1f},{y - up:.1f} L{x + reach:.1f},{y + up:.1f}" for up in (reach, -reach))
+
+
+def _height_of(layer: float, layers: int) -> float:
+    return _BOTTOM - (_BOTTOM - _TOP) * layer / max(1, layers - 1)
+
+
+def _layer_axis(layers: int, right: float) -> Glyph:
+    ticks = {layer: _height_of(layer, layers) for layer in (round(third * (layers - 1) / 3) for third in range(4))}
+    letterings = [Lettering(_LEFT - 8, y, str(layer), anchor="end") for layer, y in ticks.items()]
+    letterings.append(Lettering(0, _TOP - 18, "Late layers", anchor="start", is_bold=True))
+    letterings.append(Lettering(0, _BOTTOM + 16, "Early", anchor="start", is_bold=True))
+    return Glyph([Stroke(_line(_LEFT - 3, right, y), translucent(UNSTEERED, 0.3), 1) for y in ticks.values()], letterings)
+
+
+def _arcs(scene: Scene, chip_of: Mapping[int, Chip], count: int, right: float) -> Iterator[Glyph]:
+    """The largest come first, so that the thin ones lie on top and can be clicked."""
+    taken: list[Lettering] = []
+    for rank, arc in enumerate(scene.arcs):
+        source = chip_of[arc.source]
+        destination = chip_of[arc.destination]
+        # It leaves from the right of a token and lands on the left, and longer arcs stand outside shorter ones.
+        inset = 0.12 + 0.2 / max(1, arc.destination - arc.source)
+        start = source.x + inset * source.width
+        end = destination.x - inset * destination.width
+        middle = (start + end) / 2
+        top = _height_of(arc.layer, scene.layers)
+        route = Route(arc.source, arc.destination)
+        is_blocked = route in scene.blocks or (Route(arc.source) in scene.blocks and arc.source != arc.destination)
+        colour = UNSTEERED if is_blocked else FOR if arc.score >= 0 else AGAINST
+        width = max(1.2, _THICKEST * abs(arc.score) / scene.reach)
+        tip = 4.5 + 0.7 * width
+        strokes = [Stroke(_arch(start, end, top), translucent(colour, 0.4 if is_blocked else 0.85), width)]
+        if is_blocked:
+            strokes.append(Stroke(_cross(middle, top, 0.6 * tip + 2), None, 2.5))
+        elif source is not destination:
+            arrow = f"M{middle - tip:.1f},{top - tip:.1f} L{middle + tip:.1f},{top:.1f} L{middle - tip:.1f},{top + tip:.1f} Z"
+            strokes.append(Stroke(arrow, fill=colour))
+        number = f"{arc.score:+.{1 if scene.reach >= 2 else 2}f}".replace("-", "−")
+        texts = [f"{number} by {arc.heads}"] * bool(arc.heads and abs(arc.score) > scene.reach / 2) + [number]
+        label = _free_place(texts, middle, top, tip + 9, right, taken) if rank < _NUMBERED_ARCS else []
+        taken += [*label, Lettering(middle, top, "▶")]
+        ends = (f"{position} {token_label(scene.tokens[position])}" for position in arc[:2])
+        title = f"{' → '.join(ends)}: {arc.score:+.2f}, around layer {arc.layer:.0f}"
+        yield Glyph(strokes, label, title, {"route": route, "rank": rank}, rank < count or route in scene.blocks)
+
+
+def _arch(start: float, end: float, top: float) -> str:
+    """Half an ellipse, as two Bézier curves."""
+    middle = (start + end) / 2
+    across = 0.55 * (end - start) / 2
+    shoulder = _ROW - 0.55 * (_ROW - top)
+    return (
+        f"M{start:.1f},{_ROW - 2} C{start:.1f},{shoulder:.1f} {middle - across:.1f},{top:.1f} {middle:.1f},{top:.1f} "
+        f"C{middle + across:.1f},{top:.1f} {end:.1f},{shoulder:.1f} {end:.1f},{_ROW - 2}"
+    )
+
+
+def _half_width(lettering: Lettering) -> float:
+    return _PROPORTIONAL * lettering.size * len(lettering.text) / 2
+
+
+def _free_place(
+    texts: list[str], x: float, y: float, lift: float, right: float, taken: list[Lettering]
+) -> list[Lettering]:
+    """The first of the texts that has room above the arc's top or below it, if any has."""
+    for text in texts:
+        for level in (y - lift, y + lift):
+            label = Lettering(x, level, text, 15, is_bold=True)
+            label = label._replace(x=min(x, right - _half_width(label)))
+            overlaps = (
+                abs(label.x - other.x) < _half_width(label) + _half_width(other) + 3 and abs(level - other.y) < 15
+                for other in taken
+            )
+            if level < _ROW - 8 and not any(overlaps):
+                return [label]
+    return []
+
+
+def _key(scene: Scene, right: float) -> Glyph:
+    """What each mark means, in as many lines as it takes."""
+    entries = [
+        (f"for {_short(scene.expected)}", lambda x, y: Stroke(_line(x, x + 22, y), FOR, 6)),
+        (f"for {_short(scene.rival)}", lambda x, y: Stroke(_line(x, x + 22, y), AGAINST, 6)),
+        ("changed", lambda x, y: Stroke(_box(x + 11, y - 8, 20, 16), None, 2.5, _GREY)),
+        ("changed to", lambda x, y: Stroke(_box(x + 11, y - 8, 20, 16), None, 1.2, is_dashed=True)),
+        *[("other open (", lambda x, y: Stroke(_box(x + 11, y - 8, 20, 16), None, 1, _GREY))]
+        * bool(set(scene.brackets) - set(scene.changed)),
+        *[("blocked", lambda x, y: Stroke(_cross(x + 14, y, 6), None, 2.5))] * bool(scene.blocks),
+    ]
+    strokes = []
+    letterings = []
+    x = 2.0
+    y = _ROW + _CHIP_HEIGHT + 68
+    for text, sample in entries:
+        room = 40 + _PROPORTIONAL * 13 * len(text)
+        if x + room - 12 > right:
+            x = 2
+            y += 22
+        strokes.append(sample(x, y))
+        letterings.append(Lettering(x + 27, y, text, anchor="start"))
+        x += room
+    lines = ["Width and number: the estimated effect on the margin.", "Height: the mean layer."]
+    for line in [" ".join(lines)] if right >= WIDTH else lines:
+        y += 20
+        letterings.append(Lettering(2, y, line, anchor="start"))
+    return Glyph(strokes, letterings)
