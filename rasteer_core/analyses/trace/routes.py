@@ -68,6 +68,7 @@ class Routes(Displayed, Result):
     by_head: Float[np.ndarray, "route 2 layer head"]
     # routes, faithfulness, attention and random. The last three are NaN where the routes carry next to nothing.
     curve: pd.DataFrame
+    warnings: list[str]
     # `Study.trace` adds these.
     map: PatchingMap | None = None
     blocked: Answer | None = None

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rasteer_core.analyses.common.query import Derivation, Query, derived
-from rasteer_core.analyses.common.question import Ask
+from rasteer_core.analyses.common.question import Ask, encode_ask
 from rasteer_core.analyses.common.setup import Setup
 from rasteer_core.analyses.trace import passes, scores
 from rasteer_core.analyses.trace.counterfactuals import LEAST_CHANGE, Change, choose
@@ -66,6 +66,7 @@ def _measure(setup: Setup, ask: Ask, change: Change, steering: Intervention) -> 
         table=table,
         by_head=by_layer[..., rows[:_DETAILED], sources[:_DETAILED]].transpose(3, 1, 0, 2).copy(),
         curve=curve,
+        warnings=encode_ask(setup, ask).warnings,
     )
 
 
