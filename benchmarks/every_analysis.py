@@ -69,6 +69,7 @@ ANALYSES: dict[str, Callable[[Study], Any]] = {
     "mechanism": lambda study: study.mechanism(),
     "mechanism under a plan": lambda study: study.mechanism(plan_of(study), by="depth"),
     "circuit": lambda study: study.circuit(prompts=4, steps=2),
+    "trace": lambda study: study.trace(PROMPT, plan_of(study), block=[2, (4, 7)]),
     "ablate to the mean": lambda study: study.ablate(["L1H1", "L2N3"], prompts=4),
     "ablate to zero": lambda study: study.ablate(["L1H1"], replacement="zero", prompts=4),
     "ablate all others": lambda study: study.ablate(["L1H1"], replacement="counterfactual", keep=True, prompts=4),

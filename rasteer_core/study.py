@@ -32,6 +32,10 @@ from rasteer_core.analyses.steer.export import export
 from rasteer_core.analyses.steer.generation import Generation, generate
 from rasteer_core.analyses.steer.notes import notes_with, space_advice
 from rasteer_core.analyses.steer.search import best_setting, effort_of
+from rasteer_core.analyses.trace.counterfactuals import Change
+from rasteer_core.analyses.trace.routes import Routes
+from rasteer_core.analyses.trace.scores import Route
+from rasteer_core.analyses.trace.trace import trace
 from rasteer_core.engine.models.catalog import DEFAULT_MODEL
 from rasteer_core.engine.progress import notebook_progress
 from rasteer_core.errors import RasteerError, require_range, require_type
@@ -216,6 +220,41 @@ class Study:
         325
         """
         return self._noted(circuit(self._setup, prompts, steps).compute())
+
+    @notebook_progress()
+    def trace(
+        self,
+        prompt: str,
+        plan: Plan | None = None,
+        *,
+        counterfactual: str | None = None,
+        bracket: int | None = None,
+        expect: str | None = None,
+        against: str | None = None,
+        block: Sequence[int | tuple[int, int] | str] = (),
+    ) -> Routes:
+        """Score every route from one token to another, and confirm the largest by really cutting them.
+
+        Args:
+            prompt: The text to continue.
+            plan: What to steer with.
+            counterfactual: A text of as many tokens. By default it is the row's own, or has one open ( as +.
+            bracket: The position of the ( that is changed. By default it is the outermost that matters. BOS is 0.
+            expect: The right continuation. By default it is the task's answer, or the open brackets' closers.
+            against: The rival. By default it is the counterfactual's answer, or else the likeliest other token.
+            block: Routes to mask in every head, as (source, destination), and positions to hide from later tokens.
+
+        Returns:
+            The routes, each one's `.heads`, the curve of faithfulness, any blocked margin, and the patching map.
+
+        >>> study.trace("print(str(42", bracket=2, block=[2]).counterfactual
+        'print+str(42'
+        """
+        setup = self._setup
+        require_type("The blocks", block, list | tuple, "a list, such as [9, (11, 13)]")
+        ask = Ask(prompt, expect, against).on(setup.task)
+        blocks = list(map(Route.parse, block))
+        return trace(setup, ask, Change(counterfactual, bracket), blocks, setup.intervention_of(plan)).compute()
 
     @notebook_progress()
     def ablate(

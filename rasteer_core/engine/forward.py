@@ -4,6 +4,7 @@ A chunk can be run again: when memory runs out, or when it is preempted. So the 
 Whoever asked for them adds them up, outside that work.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -31,6 +32,8 @@ from rasteer_core.text.labels import size_label
 T = TypeVar("T")
 Request = tuple[Tokens, Intervention]
 _RECORDED = ("head", "neuron", "stream", "mlp")
+# A pattern grows with the square of the tokens, so these are recorded only for routes.
+_ATTENTION = ("pattern", "values")
 
 
 def each_tree(
@@ -135,12 +138,13 @@ def run(
 def run_taped(
     runner: Runner,
     batch: Batch,
-    intervention: Intervention,
+    intervention: Intervention | Sequence[Intervention],
     kinds: Sequence[Kind] = COMPONENT_KINDS,
     hooks: dict[str, Hook] | None = None,
 ) -> tuple[Trace, Tape]:
     """The one way to take a gradient: anything computed from this trace can go to the tape's `backward`."""
-    tape = Tape(_edit(runner, batch, [intervention]), kinds)
+    by_group = [intervention] if isinstance(intervention, Intervention) else intervention
+    tape = Tape(_edit(runner, batch, by_group), kinds)
     return runner.model.forward(batch, tape, record=True, hooks=hooks), tape
 
 
@@ -164,16 +168,17 @@ def require_room_for_backward(model: Model, tokens: int) -> None:
         )
 
 
-def recordings(runner: Runner, sources: Sequence[Source]) -> dict[Source, Recording]:
+def recordings(runner: Runner, sources: Sequence[Source], attention: bool = False) -> dict[Source, Recording]:
     """What other runs computed. They are kept beside the residuals, since the next replacement wants them too."""
     kept = runner.residuals.kept
+    wanted = _RECORDED + _ATTENTION if attention else _RECORDED
     found: dict[Source, Recording] = {
-        source: {what: kept[source, what] for what in _RECORDED}
+        source: {what: kept[source, what] for what in wanted}
         for source in sources
-        if all((source, what) in kept for what in _RECORDED)
+        if all((source, what) in kept for what in wanted)
     }
     if missing := [source for source in sources if source not in found]:
-        found |= zip(missing, _record(runner, missing), strict=True)
+        found |= zip(missing, _record(runner, missing, attention), strict=True)
     for source in missing:
         for what, activations in found[source].items():
             runner.residuals.keep((source, what), activations)
@@ -181,12 +186,12 @@ def recordings(runner: Runner, sources: Sequence[Source]) -> dict[Source, Record
 
 
 @torch.no_grad()
-def _record(runner: Runner, sources: Sequence[Source]) -> list[Recording]:
+def _record(runner: Runner, sources: Sequence[Source], attention: bool) -> list[Recording]:
     model = runner.model
     sequences = [tokens for tokens, _ in sources]
     steerings = list(dict.fromkeys(steering for _, steering in sources))
     tree = pack_tree(sequences, sum(map(len, sequences)), [steerings.index(steering) for _, steering in sources])
-    kept: dict[str, list[Tensor]] = {"stream": [], "mlp": []}
+    kept: dict[str, list[Tensor]] = defaultdict(list)
 
     def keep(what: str, activation: Tensor) -> None:
         kept[what].append(activation[0].to(model.device))
@@ -195,11 +200,17 @@ def _record(runner: Runner, sources: Sequence[Source]) -> list[Recording]:
     for layer in range(model.shape.layers):
         hooks[f"blocks.{layer}.hook_in"] = partial(keep, "stream")
         hooks[f"blocks.{layer}.mlp.hook_out"] = partial(keep, "mlp")
+        if attention:
+            hooks[f"blocks.{layer}.attn.hook_pattern"] = partial(keep, "pattern")
+            hooks[f"blocks.{layer}.attn.hook_v"] = partial(keep, "values")
     # Every token is read, and the last MLP must finish, so one logit is asked for.
     batch = replace(tree, reads=np.arange(tree.tokens.size), wanted_logits=(0,))
     trace = run(runner, batch, steerings, record=True, hooks=hooks)
     stacked = {what: torch.stack(layers) for what, layers in (kept | {"head": trace.z, "neuron": trace.m}).items()}
-    return [{what: stacked[what][:, path] for what in _RECORDED} for path in tree.paths]
+    return [
+        {what: each[:, :, path[:, None], path] if what == "pattern" else each[:, path] for what, each in stacked.items()}
+        for path in tree.paths
+    ]
 
 
 def _edit(runner: Runner, batch: Batch, interventions: Sequence[Intervention]) -> Intervening:

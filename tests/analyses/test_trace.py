@@ -212,7 +212,7 @@ def test_bad_input_is_refused_and_a_bad_counterfactual_before_any_forward(study,
 
 
 def test_the_command_gives_the_fields_and_a_block_takes_one_forward(rasteer, tiny, study):
-    arguments = ("trace", tiny(), "--prompt", PROMPT, "--bracket", 2)
+    arguments = ("trace", tiny(), "--prompt", PROMPT, "--bracket", 2, "--device", "cpu")
     plain = rasteer(*arguments)
     model = setup_of(study).runner.model
     before = model.forwards

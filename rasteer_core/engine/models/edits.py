@@ -46,6 +46,7 @@ class Intervening(Edit):
         self._vector_layers = {layer for intervention in interventions for layer in intervention.vectors}
         self._normed: Float[Tensor, "row token d_model"]
         self.replacing = Replacing(model, batch, self._groups, interventions, recorder)
+        self.blocked = self.replacing.blocked
 
     @property
     def first_layer(self) -> float:
@@ -104,6 +105,7 @@ class Tape(Edit):
     def __init__(self, edit: Intervening, kinds: Sequence[Kind] = COMPONENT_KINDS) -> None:
         self.edit = edit
         self.kinds = kinds
+        self.blocked = edit.blocked
         self.before: dict[Bank, Tensor] = {}
         self.after: dict[Bank, Tensor] = {}
 

@@ -5,8 +5,9 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 
+import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 from rasteer_core.components import Kind
@@ -19,6 +20,9 @@ Hooks = list[tuple[str, Hook]]
 
 class Edit:
     """A change to heads' and neurons' outputs during one forward. This one changes nothing."""
+
+    # The keys that each token may not attend to, beyond those that the batch hides from it.
+    blocked: Bool[np.ndarray, "row token key"] | None = None
 
     @property
     def first_layer(self) -> float:

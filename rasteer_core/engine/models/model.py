@@ -112,7 +112,8 @@ class Model:
 
         @cache
         def mask(window: int | None) -> Tensor:
-            blocked = self.tensor(~(batch.visible if window is None else batch.within(window)))[:, None]
+            unseen = ~(batch.visible if window is None else batch.within(window))
+            blocked = self.tensor(unseen if own.edit.blocked is None else unseen | own.edit.blocked)[:, None]
             return (blocked.to(self.dtype) * torch.finfo(self.dtype).min).expand(len(batch.tokens), -1, -1, -1)
 
         every_hook = [*(resuming or {}).items(), *own.edit.hooks(), *own_hooks.items(), *(hooks or {}).items()]
