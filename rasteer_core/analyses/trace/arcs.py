@@ -247,7 +247,8 @@ def _arcs(scene: Scene, chip_of: Mapping[int, Chip], count: int, right: float) -
         taken += [*label, Lettering(middle, top, "▶")]
         ends = (f"{position} {token_label(scene.tokens[position])}" for position in arc[:2])
         title = f"{' → '.join(ends)}: {arc.score:+.2f}, around layer {arc.layer:.0f}"
-        yield Glyph(strokes, label, title, {"route": route, "rank": rank}, rank < count or route in scene.blocks)
+        data = {"route": route, "rank": rank} | ({"blocked": ""} if route in scene.blocks else {})
+        yield Glyph(strokes, label, title, data, rank < count or route in scene.blocks)
 
 
 def _arch(start: float, end: float, top: float) -> str:

@@ -1,5 +1,6 @@
 """The routes of one prompt, and what they say."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -174,7 +175,7 @@ class Routes(Displayed, Result):
         some = f"{count:,} of {counted(len(self.table), 'route')}"
         return some if np.isnan(share) else f"{some} keep{'s' * (count == 1)} {round(100 * share)}% of the effect"
 
-    def drawing(self, count: int | None = None, blocks: list[str] | None = None, width: int = WIDTH) -> Drawing:
+    def drawing(self, count: int | None = None, blocks: Sequence[str] = (), width: int = WIDTH) -> Drawing:
         """The arcs over the tokens. Its `.svg` suits any page, and `figures.arcs` makes a figure of it."""
         rows = self.table.head(MOST_ARCS)[["score", "layer"]].itertuples(index=False)
         arcs = [

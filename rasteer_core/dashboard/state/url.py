@@ -47,9 +47,16 @@ class UrlState:
             follows |= _NOTHING_EXPECTED if old.prompt is None else {}
         if "task" in changed:
             follows |= _NOTHING_EXPECTED | dict.fromkeys(["prompt", "pair", "first", "second", "by"])
+        if "counterfactual" in changed:
+            follows["bracket"] = None
+        if changed & {"counterfactual", "bracket"}:
+            follows["route"] = None
+        # A counterfactual and positions belong to one prompt's tokens.
+        if changed & {"prompt", "model", "task", "bos", "chat"}:
+            follows |= {"counterfactual": "", "bracket": None, "route": None, "block": ()}
         switched = [name for name in ("model", "task") if name in changed]
         if switched:
-            follows |= {**NO_PLAN, "neurons": 1, "edge": None, "counterfactual": ""}
+            follows |= {**NO_PLAN, "neurons": 1, "edge": None}
         self.plan_removed_by = switched[0] if switched and old.has_plan else None
         self.view = replace(old, **follows | values)
         self.notices = []

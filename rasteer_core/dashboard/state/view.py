@@ -10,6 +10,7 @@ from typing import Any
 from rasteer_core.analyses.explain.board import MAX_TOP_K
 from rasteer_core.analyses.explain.grouping import ELSEWHERE, HEADS, HERE, MLPS, OTHER, REST
 from rasteer_core.analyses.scan.ranking import Scoring
+from rasteer_core.analyses.trace.scores import Route
 from rasteer_core.components import KINDS, Component
 from rasteer_core.engine.models.catalog import DEFAULT_MODEL
 from rasteer_core.engine.weights import DTYPES
@@ -40,6 +41,7 @@ TOOLS = {
 }
 CLOSER_LOOKS = ("tokens", "sensitivity", "sources", "layers", "tried")
 LENS_CELLS = {"token": "The top token", "rank": "The expected token's rank"}
+CIRCUITS = {"tokens": "Between tokens, on this prompt", "heads": "Between heads, over the task"}
 ORIGINS = ("fitted", "loaded")
 NO_PLAN: Mapping[str, Any] = {"k": 0, "hand": {}, "bias": 0.0, "biases": {}, "origin": None}
 
@@ -78,6 +80,10 @@ def _task(text: str) -> str:
 def _scales(text: str) -> dict[str, float]:
     pairs = [part.partition("x") for part in text.split("_") if part]
     return {Component.parse(name).name: _number(float, 0, MAX_SCALE)(scale) for name, _, scale in pairs}
+
+
+def _route(text: str) -> str:
+    return str(Route.parse(text))
 
 
 def _guesses(text: str) -> str:
@@ -141,6 +147,13 @@ class View:
     edges: int | None = _setting(None, _number(int, 1, 10**9))
     edge: int | None = _setting(None, _number(int, 1, 10**9))
     counterfactual: str = _setting("", str)
+    between: str = _setting("tokens", _one_of(*CIRCUITS))
+    # Between tokens: the changed bracket's position, how many arcs are drawn, the chosen one, and what is blocked.
+    bracket: int | None = _setting(None, _number(int, 0, 10**7))
+    routes: int | None = _setting(None, _number(int, 1, 10**9))
+    route: str | None = _setting(None, _route)
+    block: tuple[str, ...] = _setting((), lambda text: tuple(dict.fromkeys(map(_route, text.split("_")))))
+    map: bool = _setting(False, _flag)
     split: str = _setting("dev", _one_of("dev", "test"))
     # The map is on the board, so with it no tool is open.
     tool: str = _setting("map", _one_of("map", *TOOLS))
@@ -183,7 +196,8 @@ def to_query(view: View) -> dict[str, str]:
             return "_".join(f"{name}x{scale!r}" for name, scale in value.items())
         return str(int(value) if isinstance(value, bool) else value)
 
-    usual = vars(View())
+    # A link with an edge opens on the heads, unless it says otherwise.
+    usual = vars(View(between="heads" if view.edges or view.edge else "tokens"))
     return {name: text(name, value) for name, value in vars(view).items() if value != usual[name]}
 
 
@@ -200,4 +214,6 @@ def from_query(query: Mapping[str, str]) -> tuple[View, list[str]]:
     # A link that sets one of Explain's figures opens it.
     opened = [look for name, look in (("reader", "sources"), ("lens", "layers")) if name in values]
     values["more"] = tuple(dict.fromkeys([*values.get("more", ()), *opened]))
+    if "between" not in query and values.keys() & {"edges", "edge"}:
+        values["between"] = "heads"
     return View(**values), notices

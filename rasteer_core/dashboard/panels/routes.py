@@ -1,0 +1,179 @@
+"""The current prompt's routes: arcs over its tokens, one route's heads, and real blocks."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import streamlit as st
+
+from rasteer_core.analyses.trace.arcs import PHONE_WIDTH, WIDTH
+from rasteer_core.analyses.trace.counterfactuals import Change
+from rasteer_core.analyses.trace.routes import MOST_ARCS, Routes
+from rasteer_core.analyses.trace.scores import CONFIRMED, Route
+from rasteer_core.analyses.trace.trace import answer, patching_map, routes
+from rasteer_core.dashboard.panels import widgets
+from rasteer_core.dashboard.panels.prompt_box import prompt_box
+from rasteer_core.dashboard.panels.widgets import chart, errors_shown, heading, lead, note, prose, tip
+from rasteer_core.dashboard.state.visit import Visit
+from rasteer_core.text.documents import asset, render
+from rasteer_core.text.labels import token_label
+from rasteer_core.text.methods import download_name
+
+_SHOWN_HEADS = 4
+
+
+def routes_view(visit: Visit) -> None:
+    prompt = visit.prompt()
+    view = visit.view
+    found = None
+    with st.container(gap="xsmall"), errors_shown():
+        if prompt is not None:
+            visit.policy.check_text("The counterfactual", view.counterfactual)
+            change = Change(view.counterfactual) if view.counterfactual else Change(bracket=view.bracket)
+            found = visit.later("Tracing the routes", routes(visit.setup, visit.ask(prompt), change, visit.intervention))
+        if found:
+            _overview(visit, found)
+        else:
+            lead("The arcs appear once every route between two tokens is scored.")
+    prompt_box(visit, prompt, wide=True)
+    st.text_area(
+        "Counterfactual",
+        height=68,
+        placeholder=found.counterfactual if found else "",
+        help=f"{tip('counterfactual')} Left empty, it is the row's own, or one open bracket becomes a plus.",
+        **visit.url.bind("counterfactual"),
+    )
+    if found:
+        widgets.warnings(found.warnings)
+        _evidence(visit, found)
+
+
+def arcs_figure(
+    found: Routes,
+    on_action: Callable[[dict[str, Any]], None],
+    count: int | None = None,
+    chosen: Route | None = None,
+    blocks: Sequence[str] = (),
+) -> int:
+    """The arcs and their slider. An action names a `count`, a `route` or a `bracket`. It returns the count drawn."""
+    sizes = [size for size in found.curve["routes"].tolist() if size <= MOST_ARCS]
+    count = min(sizes, key=lambda size: abs(size - (count or found.few)))
+    data = {
+        "drawing": found.drawing(count, blocks, PHONE_WIDTH if widgets.is_narrow() else WIDTH).svg,
+        "sizes": sizes,
+        "captions": list(map(found.kept, sizes)),
+        "count": count,
+        "chosen": chosen and str(chosen),
+        "name": download_name("routes", found.provenance),
+    }
+    figure = widgets.component("arcs", "arcs.js", html=asset("arcs.html"), css=asset("arcs.css"))
+    figure(key="arcs", data=data, on_action_change=lambda: on_action(st.session_state["arcs"].get("action") or {}))
+    return count
+
+
+def _overview(visit: Visit, found: Routes) -> None:
+    view = visit.view
+    listed = {str(route): route for route in found.largest()}
+    chosen = listed.get(view.route or "") or found.largest(1)[0]
+
+    def act(action: dict[str, Any]) -> None:
+        """The browser's word is checked, like a link's."""
+        if action.get("count") in range(1, MOST_ARCS + 1):
+            visit.url.change(routes=action["count"])
+        if action.get("route") in list(listed):
+            visit.url.change(route=action["route"])
+        if action.get("bracket") in found.brackets:
+            visit.url.change(bracket=action["bracket"], counterfactual="")
+
+    lead(found.sentence)
+    hint = " Click another bracket to change that one." if set(found.brackets) - set(found.changed) else ""
+    prose(found.contrast + hint)
+    left, right = st.columns([9, 4], gap="medium")
+    with left:
+        count = arcs_figure(found, act, view.routes, chosen, view.block)
+    with right.container(gap="xsmall"):
+        _one_route(visit, found, chosen)
+        with errors_shown():
+            _blocks(visit, found, chosen)
+    with left:
+        widgets.csv_button("routes", found.named(count), found.provenance, "chart arcs")
+
+
+def _token(found: Routes, position: int) -> str:
+    return f"{position} {token_label(found.tokens[position][:12])}"
+
+
+def _one_route(visit: Visit, found: Routes, chosen: Route) -> None:
+    rows = {f"{row.source}:{row.destination}": row for row in found.table.head(MOST_ARCS).itertuples()}
+    labels = {
+        name: f"{_token(found, row.source)} → {_token(found, row.destination)} · {row.score:+.2f}"
+        for name, row in rows.items()
+    }
+    st.selectbox(
+        "Route, largest first",
+        format_func=labels.__getitem__,
+        help=tip("route"),
+        **visit.url.bind_choice("route", labels, str(chosen)),
+    )
+    row = rows[str(chosen)]
+    real = "" if np.isnan(row.real) else f" Really cut, it takes {row.real:+.2f} from the margin."
+    note(f"{row.values:+.2f} is from what is read, and {row.pattern:+.2f} from where the heads look.{real}")
+    with st.container(horizontal=True, gap="xxsmall"):
+        for head in found.heads(row.source, row.destination).head(_SHOWN_HEADS).itertuples():
+            label = f"{head.name} {head.score:+.2f}"
+            st.button(label, on_click=visit.open_component, args=(head.name,), width=122, key=f"route head {head.name}")
+
+
+def _blocks(visit: Visit, found: Routes, chosen: Route) -> None:
+    names = visit.view.block
+    blocks = list(map(Route.parse, names))
+
+    def block(is_on: bool) -> None:
+        others = [name for name in visit.view.block if name != str(chosen)]
+        visit.url.change(block=(*others, *[str(chosen)] * is_on))
+
+    def hide(positions: list[int]) -> None:
+        visit.url.change(block=(*(name for name in visit.view.block if ":" in name), *map(str, positions)))
+
+    bind = visit.url.bindings.arguments
+    is_blocked = chosen in blocks
+    with st.container(horizontal=True, vertical_alignment="center", height=32, border=False):
+        st.toggle("Block this route", is_blocked, **bind(f"block {chosen}", is_blocked, block))
+        if names:
+            st.button("Undo all", type="tertiary", on_click=visit.url.change, kwargs={"block": ()})
+    positions = range(len(found.tokens) - 2, -1, -1)
+    hidden = [source for source, destination in blocks if destination is None and source in positions]
+    st.multiselect(
+        "Hidden tokens",
+        positions,
+        hidden,
+        partial(_token, found),
+        placeholder="Hide a token from all later ones",
+        label_visibility="collapsed",
+        **bind("hidden tokens", hidden, hide),
+    )
+    before = visit.now(answer(visit.setup, found, (), visit.intervention))
+    after = visit.now(answer(visit.setup, found, blocks, visit.intervention)) if before else None
+    if before and after:
+        st.html(render("route-answer", before=before, after=after))
+
+
+def _evidence(visit: Visit, found: Routes) -> None:
+    left, right = st.columns(2, gap="medium")
+    with left:
+        heading("The largest routes, checked by really cutting each", "route", "margin")
+        widgets.table("largest-routes", found.named(CONFIRMED).drop(columns="layer").round(2), found.provenance)
+    if found.curve["faithfulness"].notna().any():
+        with right:
+            heading("How much the largest routes keep", "faithfulness")
+            chart(found.charts()["faithfulness"](), found.provenance)
+    if st.toggle("Patch each token at each layer", help=tip("patching", "residual stream"), **visit.url.bind("map")):
+        if mapped := visit.later("Patching each token", patching_map(visit.setup, found, visit.intervention)):
+            if not found.is_ignored:
+                lead(mapped.sentence, minor=True)
+            chart(mapped.chart(), mapped.provenance)
+            note(
+                "Each cell is a real run in which one place takes its counterfactual value. The stream is patched as "
+                "it enters a layer. Tokens before the first that differs cannot matter, and are left out."
+            )
