@@ -45,7 +45,7 @@ class EdgeSet:
 
 @dataclass(frozen=True, eq=False)
 class RouteSet:
-    """What some tokens are sent by others, in every head. Its value is that of a run of the same length, or `BLOCKED`."""
+    """What some tokens are sent by others, in every head. Its value is a run's of the same length, or `BLOCKED`."""
 
     # By position.
     chosen: Bool[np.ndarray, "destination source"]

@@ -208,7 +208,10 @@ def _record(runner: Runner, sources: Sequence[Source], attention: bool) -> list[
     trace = run(runner, batch, steerings, record=True, hooks=hooks)
     stacked = {what: torch.stack(layers) for what, layers in (kept | {"head": trace.z, "neuron": trace.m}).items()}
     return [
-        {what: each[:, :, path[:, None], path] if what == "pattern" else each[:, path] for what, each in stacked.items()}
+        {
+            what: each[:, :, path[:, None], path] if what == "pattern" else each[:, path]
+            for what, each in stacked.items()
+        }
         for path in tree.paths
     ]
 

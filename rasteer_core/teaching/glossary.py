@@ -54,6 +54,8 @@ GLOSSARY = {
     "what it would have got from a twin prompt with another answer.",
     "query, key and value": "A head's three inputs: what it looks for, what each token offers, and what it takes "
     "from the tokens that match.",
+    "route": "All that one token is sent by another, through every head. To cut it is to send what the counterfactual "
+    "would. To block it is to stop the later token from looking there at all.",
     "circuit": "A set of edges that does the job nearly as the whole model does, when all the others are cut.",
     "faithfulness": "The share of the behaviour that some edges keep when all others are cut: 0% is the margin on the "
     "counterfactuals, and 100% that on the prompts. From 80% to 120% is faithful.",

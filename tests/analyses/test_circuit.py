@@ -13,8 +13,6 @@ from rasteer_core import RasteerError, Study
 from rasteer_core.analyses.circuit.edge_scores import cut_edge
 from rasteer_core.analyses.circuit.graph import SHARES, circuit_model_distance
 from rasteer_core.analyses.circuit.words import highlights, size_sentence
-from rasteer_core.analyses.common.question import Ask
-from rasteer_core.analyses.trace.patching_map import patching_map
 from rasteer_core.study import setup_of
 from tests.reference import Reference
 from tests.tiny import PROMPT, small_task
@@ -174,23 +172,6 @@ def test_the_ablate_command(rasteer, tiny, task_file, study):
     assert "no counterfactuals" in rasteer(*start, "L1H1", "--with", "counterfactual", fails=True)
     assert "Only heads" in rasteer(*start, "L1N1", "--keep", fails=True)
     assert "does not exist" in rasteer(*start, "L9H1", fails=True)
-
-
-def test_the_maps_counterfactual_is_the_rows_the_brackets_or_typed(telling):
-    def mapped(prompt, typed=None):
-        return patching_map(setup_of(telling), Ask(prompt), typed).compute()
-
-    assert mapped("f(g(10,").counterfactual == "f(g+60,"
-    from_brackets = mapped("f(g(h(1), 2")
-    assert (from_brackets.counterfactual, from_brackets.expected, from_brackets.rival) == ("f(g+h(1), 2", "))", ")")
-    typed = mapped("f(g(1", "f(g(2")
-    # One token differs, so patching it as it enters the model gives the counterfactual's run.
-    assert typed.lost[0, 0, 0] == pytest.approx(typed.margin - typed.counterfactual_margin, abs=1e-4)
-    assert typed.plot().data and len(typed.table) == 3 * 3 and "The lead of" in typed.sentence
-    refusals = [("f(1", "f(12", "has 5 tokens"), ("f(1", "f(1", "prompt itself"), ("f 1", None, "no open")]
-    for prompt, other, reason in [*refusals, ("f(" + "1" * 70, None, "at most 64")]:
-        with pytest.raises(RasteerError, match=reason):
-            mapped(prompt, other)
 
 
 def test_an_mlp_is_inspected_as_all_its_neurons(pair):

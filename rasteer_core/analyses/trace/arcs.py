@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rasteer_core.analyses.trace.scores import Route
+from rasteer_core.analyses.trace.scores import LATER, Route
 from rasteer_core.drawing.style import AGAINST, FOR, UNSTEERED, translucent
 from rasteer_core.text.documents import render
 from rasteer_core.text.folding import token_runs
@@ -145,7 +145,7 @@ def _row(scene: Scene, width: int) -> list[Chip]:
         return width - _LEFT - 2 - sum(chip.width + 3 for chip in chips)
 
     kept = {start, last, *scene.brackets, *(end for arc in scene.arcs[: width // 80] for end in arc[:2])}
-    kept |= {block.source for block in scene.blocks if block.destination is None and block.source <= last}
+    kept |= {block.source for block in scene.blocks if block.destination == LATER and block.source <= last}
     for position in range(last, -1, -1):
         # The tokens before the change are only context, and must leave the arcs some room.
         if spare(row(kept | {position})) < (0 if position >= start else 0.2 * width):
@@ -215,7 +215,9 @@ def _layer_axis(layers: int, right: float) -> Glyph:
     letterings = [Lettering(_LEFT - 8, y, str(layer), anchor="end") for layer, y in ticks.items()]
     letterings.append(Lettering(0, _TOP - 18, "Late layers", anchor="start", is_bold=True))
     letterings.append(Lettering(0, _BOTTOM + 16, "Early", anchor="start", is_bold=True))
-    return Glyph([Stroke(_line(_LEFT - 3, right, y), translucent(UNSTEERED, 0.3), 1) for y in ticks.values()], letterings)
+    return Glyph(
+        [Stroke(_line(_LEFT - 3, right, y), translucent(UNSTEERED, 0.3), 1) for y in ticks.values()], letterings
+    )
 
 
 def _arcs(scene: Scene, chip_of: Mapping[int, Chip], count: int, right: float) -> Iterator[Glyph]:
@@ -239,8 +241,8 @@ def _arcs(scene: Scene, chip_of: Mapping[int, Chip], count: int, right: float) -
         if is_blocked:
             strokes.append(Stroke(_cross(middle, top, 0.6 * tip + 2), None, 2.5))
         elif source is not destination:
-            arrow = f"M{middle - tip:.1f},{top - tip:.1f} L{middle + tip:.1f},{top:.1f} L{middle - tip:.1f},{top + tip:.1f} Z"
-            strokes.append(Stroke(arrow, fill=colour))
+            corners = (f"{middle + x:.1f},{top + y:.1f}" for x, y in ((-tip, -tip), (tip, 0), (-tip, tip)))
+            strokes.append(Stroke(f"M{' L'.join(corners)} Z", fill=colour))
         number = f"{arc.score:+.{1 if scene.reach >= 2 else 2}f}".replace("-", "−")
         texts = [f"{number} by {arc.heads}"] * bool(arc.heads and abs(arc.score) > scene.reach / 2) + [number]
         label = _free_place(texts, middle, top, tip + 9, right, taken) if rank < _NUMBERED_ARCS else []

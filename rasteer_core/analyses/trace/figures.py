@@ -34,7 +34,11 @@ def arcs(drawing: Drawing, data: pd.DataFrame) -> Chart:
             "type": "path",
             "path": stroke.path,
             "fillcolor": "rgba(0,0,0,0)" if stroke.fill == "none" else stroke.fill,
-            "line": {"color": stroke.colour or _INK, "width": stroke.width, "dash": "4,3" if stroke.is_dashed else None},
+            "line": {
+                "color": stroke.colour or _INK,
+                "width": stroke.width,
+                "dash": "4,3" if stroke.is_dashed else None,
+            },
         }
         for glyph in shown
         for stroke in glyph.strokes

@@ -179,9 +179,8 @@ class Routes(Displayed, Result):
         """The arcs over the tokens. Its `.svg` suits any page, and `figures.arcs` makes a figure of it."""
         rows = self.table.head(MOST_ARCS)[["score", "layer"]].itertuples(index=False)
         arcs = [
-            Arc(route.source, end, score, layer, listed(self.leading_heads(route.source, end)))
+            Arc(*route, score, layer, listed(self.leading_heads(*route)))
             for route, (score, layer) in zip(self.largest(), rows, strict=True)
-            if (end := route.destination) is not None
         ]
         scene = Scene(
             tokens=self.tokens,
@@ -215,13 +214,17 @@ class Routes(Displayed, Result):
         return charts | ({"map": self.map.chart} if self.map else {})
 
     def procedure(self) -> str:
-        blocks = f" We then masked these attention scores in every head: {listed(self.blocked.blocks)}." if self.blocked else ""
+        blocks = (
+            f" We then masked these attention scores in every head: {listed(self.blocked.blocks)}."
+            if self.blocked
+            else ""
+        )
         return (
             f"On one prompt, and a counterfactual that differs in {counted(len(self.changed), 'token')}, we measured "
             f"the logit difference of {self.expected!r} over {self.rival!r}. We scored each of the "
-            f"{len(self.table):,} routes from one token to another, as the sum over heads of its attention weight times "
-            f"its value, by attribution patching with {STEPS} steps of integrated gradients. We confirmed the largest "
-            f"{min(CONFIRMED, len(self.table))} by activation patching. Faithfulness is the share of the effect that "
-            "the largest routes restore when all others are patched, beside routes chosen by attention and the mean "
-            f"of {RANDOM_DRAWS} random draws.{blocks}"
+            f"{len(self.table):,} routes from one token to another, as the sum over heads of its attention weight "
+            f"times its value, by attribution patching with {STEPS} steps of integrated gradients. We confirmed the "
+            f"largest {min(CONFIRMED, len(self.table))} by activation patching. Faithfulness is the share of the "
+            "effect that the largest routes restore when all others are patched, beside routes chosen by attention "
+            f"and the mean of {RANDOM_DRAWS} random draws.{blocks}"
         )

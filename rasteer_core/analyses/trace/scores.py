@@ -27,27 +27,29 @@ CONFIRMED = 10
 RANDOM_DRAWS = 3
 # The numbers of routes whose faithfulness is measured.
 SIZES = (1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 64, 128, 256, 1024)
+# As a destination, it stands for every token after the source.
+LATER = -1
 
 Chosen = Bool[np.ndarray, "destination source"]
 
 
 class Route(NamedTuple):
-    """From one position to another. With no destination it stands for the routes to every later token."""
+    """From one position to another."""
 
     source: int
-    destination: int | None = None
+    destination: int = LATER
 
     @classmethod
     def parse(cls, given: object) -> "Route":
         """From "11:13" or (11, 13), and from "9" or 9."""
-        parts = [part for part in given if part is not None] if isinstance(given, tuple | list) else [given]
+        parts = given if isinstance(given, tuple | list) else [given]
         text = ":".join(map(str, parts))
         if not re.fullmatch("[0-9]{1,7}(:[0-9]{1,7})?", text):
             raise RasteerError(f"{text[:40]!r} is not a route. Give two positions, as 11:13, or one token's, as 9.")
         return cls(*map(int, text.split(":")))
 
     def __str__(self) -> str:
-        return str(self.source) if self.destination is None else f"{self.source}:{self.destination}"
+        return str(self.source) if self.destination == LATER else f"{self.source}:{self.destination}"
 
 
 def split_scores(
@@ -76,11 +78,11 @@ def blocking(length: int, blocks: Iterable[Route], window: int) -> Chosen:
     chosen = np.zeros((length, length), dtype=bool)
     for block in blocks:
         source, destination = block
-        if max(source, destination or 0) >= length:
+        if max(source, destination) >= length:
             raise RasteerError(f"{block} cannot be blocked: the positions run from 0 to {length - 1}.")
-        if destination is not None and destination < source:
+        if LATER < destination < source:
             raise RasteerError(f"{block} is no route, since a token sees no later one. Put the source first.")
-        chosen[slice(source + 1, None) if destination is None else destination, source] = True
+        chosen[slice(source + 1, None) if destination == LATER else destination, source] = True
     seen = np.tri(length, dtype=bool) & ~np.tri(length, k=-window, dtype=bool) & ~chosen
     if not seen.any(1).all():
         raise RasteerError(f"These blocks leave token {seen.any(1).argmin()} nothing to attend to. Take one away.")

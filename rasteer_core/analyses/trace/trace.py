@@ -126,7 +126,9 @@ def answer(
 
 
 @derived
-def trace(setup: Setup, ask: Ask, change: Change, blocks: Sequence[Route], steering: Intervention) -> Derivation[Routes]:
+def trace(
+    setup: Setup, ask: Ask, change: Change, blocks: Sequence[Route], steering: Intervention
+) -> Derivation[Routes]:
     found = yield from routes(setup, ask, change, steering)
     blocked = (yield from answer(setup, found, blocks, steering)) if blocks else None
     mapped = yield from patching_map(setup, found, steering)

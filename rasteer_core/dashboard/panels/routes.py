@@ -10,7 +10,7 @@ import streamlit as st
 from rasteer_core.analyses.trace.arcs import PHONE_WIDTH, WIDTH
 from rasteer_core.analyses.trace.counterfactuals import Change
 from rasteer_core.analyses.trace.routes import MOST_ARCS, Routes
-from rasteer_core.analyses.trace.scores import CONFIRMED, Route
+from rasteer_core.analyses.trace.scores import CONFIRMED, LATER, Route
 from rasteer_core.analyses.trace.trace import answer, patching_map, routes
 from rasteer_core.dashboard.panels import widgets
 from rasteer_core.dashboard.panels.prompt_box import prompt_box
@@ -31,7 +31,9 @@ def routes_view(visit: Visit) -> None:
         if prompt is not None:
             visit.policy.check_text("The counterfactual", view.counterfactual)
             change = Change(view.counterfactual) if view.counterfactual else Change(bracket=view.bracket)
-            found = visit.later("Tracing the routes", routes(visit.setup, visit.ask(prompt), change, visit.intervention))
+            found = visit.later(
+                "Tracing the routes", routes(visit.setup, visit.ask(prompt), change, visit.intervention)
+            )
         if found:
             _overview(visit, found)
         else:
@@ -105,10 +107,10 @@ def _token(found: Routes, position: int) -> str:
 
 
 def _one_route(visit: Visit, found: Routes, chosen: Route) -> None:
-    rows = {f"{row.source}:{row.destination}": row for row in found.table.head(MOST_ARCS).itertuples()}
+    rows = dict(zip(found.largest(), found.table.head(MOST_ARCS).to_dict("records"), strict=True))
     labels = {
-        name: f"{_token(found, row.source)} → {_token(found, row.destination)} · {row.score:+.2f}"
-        for name, row in rows.items()
+        str(route): f"{_token(found, route.source)} → {_token(found, route.destination)} · {row['score']:+.2f}"
+        for route, row in rows.items()
     }
     st.selectbox(
         "Route, largest first",
@@ -116,11 +118,11 @@ def _one_route(visit: Visit, found: Routes, chosen: Route) -> None:
         help=tip("route"),
         **visit.url.bind_choice("route", labels, str(chosen)),
     )
-    row = rows[str(chosen)]
-    real = "" if np.isnan(row.real) else f" Really cut, it takes {row.real:+.2f} from the margin."
-    note(f"{row.values:+.2f} is from what is read, and {row.pattern:+.2f} from where the heads look.{real}")
+    row = rows[chosen]
+    real = "" if np.isnan(row["real"]) else f" Really cut, it takes {row['real']:+.2f} from the margin."
+    note(f"{row['values']:+.2f} is from what is read, and {row['pattern']:+.2f} from where the heads look.{real}")
     with st.container(horizontal=True, gap="xxsmall"):
-        for head in found.heads(row.source, row.destination).head(_SHOWN_HEADS).itertuples():
+        for head in found.heads(*chosen).head(_SHOWN_HEADS).itertuples():
             label = f"{head.name} {head.score:+.2f}"
             st.button(label, on_click=visit.open_component, args=(head.name,), width=122, key=f"route head {head.name}")
 
@@ -143,7 +145,7 @@ def _blocks(visit: Visit, found: Routes, chosen: Route) -> None:
         if names:
             st.button("Undo all", type="tertiary", on_click=visit.url.change, kwargs={"block": ()})
     positions = range(len(found.tokens) - 2, -1, -1)
-    hidden = [source for source, destination in blocks if destination is None and source in positions]
+    hidden = [source for source, destination in blocks if destination == LATER and source in positions]
     st.multiselect(
         "Hidden tokens",
         positions,
@@ -168,12 +170,14 @@ def _evidence(visit: Visit, found: Routes) -> None:
         with right:
             heading("How much the largest routes keep", "faithfulness")
             chart(found.charts()["faithfulness"](), found.provenance)
-    if st.toggle("Patch each token at each layer", help=tip("patching", "residual stream"), **visit.url.bind("map")):
-        if mapped := visit.later("Patching each token", patching_map(visit.setup, found, visit.intervention)):
-            if not found.is_ignored:
-                lead(mapped.sentence, minor=True)
-            chart(mapped.chart(), mapped.provenance)
-            note(
-                "Each cell is a real run in which one place takes its counterfactual value. The stream is patched as "
-                "it enters a layer. Tokens before the first that differs cannot matter, and are left out."
-            )
+    is_on = st.toggle(
+        "Patch each token at each layer", help=tip("patching", "residual stream"), **visit.url.bind("map")
+    )
+    if is_on and (mapped := visit.later("Patching each token", patching_map(visit.setup, found, visit.intervention))):
+        if not found.is_ignored:
+            lead(mapped.sentence, minor=True)
+        chart(mapped.chart(), mapped.provenance)
+        note(
+            "Each cell is a real run in which one place takes its counterfactual value. The stream is patched as it "
+            "enters a layer. Tokens before the first that differs cannot matter, and are left out."
+        )
