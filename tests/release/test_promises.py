@@ -168,7 +168,7 @@ def test_links_keep_their_parameters(release, monkeypatch):
         app.run()
         assert not any("ignored" in each.value for each in app.warning), query
         written = {name: each[0] if isinstance(each, list) else each for name, each in app.query_params.items()}
-        assert query.items() <= written.items()
+        assert {name: written.get(name) for name in query} == query
 
 
 @only(FIRST)
