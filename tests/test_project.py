@@ -20,6 +20,18 @@ def test_tensors_reach_the_host_through_one_function():
     ]
 
 
+def test_an_analysis_keeps_its_passes_to_itself():
+    """Any other reaches it through its result, which may be stored."""
+    for path in SOURCES:
+        owners = re.findall(r"analyses\.(\w+)(?:\.passes| import .*\bpasses\b)", path.read_text())
+        assert all(PACKAGE / "analyses" / owner in path.parents for owner in owners), path
+
+
+def test_only_the_engine_calls_the_model():
+    outside = [path for path in SOURCES if PACKAGE / "engine" not in path.parents]
+    assert not [path for path in outside if re.search(r"model\.forward\(|\._bridge\b", path.read_text())]
+
+
 def test_no_page_can_run_generated_code():
     """import-linter holds the package to this, and does not see the pages."""
     assert not [

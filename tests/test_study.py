@@ -6,37 +6,44 @@ import json
 import re
 from dataclasses import replace
 from functools import cached_property
+from typing import get_args
 
 import pandas as pd
 import pytest
 
 import rasteer_core
+from benchmarks.every_analysis import ANALYSES, telling_task
 from rasteer_core import Plan, RasteerError, Study
+from rasteer_core.analyses.common.display import Displayed
 from rasteer_core.analyses.effects.effects import Effects
-from rasteer_core.analyses.explain.explanation import Explanation
-from rasteer_core.analyses.fit.fit import Fit
-from rasteer_core.analyses.inspect.inspection import Inspection
-from rasteer_core.analyses.mechanism.mechanism import Mechanism, Tuning
 from rasteer_core.analyses.scan.ranking import Ranking
 from rasteer_core.analyses.scan.scan import Scan
-from rasteer_core.analyses.steer.evaluation import Evaluation
-from rasteer_core.analyses.steer.generation import Generation
 from rasteer_core.components import Component
 from rasteer_core.engine.models import catalog
 from rasteer_core.engine.models.source import Source
 from rasteer_core.engine.store.cache import model_prefix, open_store
-from rasteer_core.experiments.finding import Finding
 from rasteer_core.humaneval.results import HumanEval
 from tests.tiny import small_task
 
-RETURNED = [Scan, Ranking, Effects, Component, Evaluation, Fit, Generation, Finding, HumanEval, Explanation, Inspection]
-RETURNED += [Mechanism, Tuning]
+
+def returned_by(method):
+    annotation = inspect.signature(method).return_annotation
+    return [
+        kind for kind in get_args(annotation) or [annotation] if inspect.isclass(kind) and issubclass(kind, Displayed)
+    ]
+
+
+RESULTS = {
+    Ranking,
+    *(kind for _, method in inspect.getmembers(Study, inspect.isfunction) for kind in returned_by(method)),
+}
+RETURNED = [*sorted(RESULTS, key=str), Component]
 PUBLIC = [getattr(rasteer_core, name) for name in rasteer_core.__all__]
 DOCUMENTED = {kind.__name__: kind for kind in PUBLIC + RETURNED} | {
     f"{kind.__name__}.{name}": method
     for kind in (Study, Plan, Scan, Ranking, Effects)
     for name, method in inspect.getmembers(kind, inspect.isroutine)
-    if not name.startswith("_") and not isinstance(method, cached_property) and name not in ("charts", "summary")
+    if not name.startswith("_") and not isinstance(method, cached_property) and name not in ("charts", "summary", "procedure")
 }
 
 
@@ -66,26 +73,13 @@ def test_the_docstring_names_every_argument_and_its_example_runs(name, tiny, sma
 
 @pytest.mark.slow
 def test_every_result_plots_and_shows_itself_briefly(tiny, small_grids):
-    rows = [
-        {
-            "prompt": f"<b>f({n}",
-            "answer": ")" * (1 + n % 2),
-            "wrong": "x",
-            "corrupt": f"<b>g({n}",
-            "subtask": f"<i>{n % 2}",
-        }
-        for n in range(16)
-    ]
-    study, prompt = Study(tiny(), pd.DataFrame(rows)), rows[0]["prompt"]
-    plan = study.scan().rank().top(2)
+    task = telling_task(tiny())
+    marked_up = tuple(replace(example, subtask=f"<i>{example.subtask}") for example in task.examples)
+    study = Study(tiny(), replace(task, examples=marked_up))
     runs = pd.DataFrame({"run": ["unsteered"], "pass@1": 0.5, "low": 0.1, "high": 0.9, "problems": 2})
-    results = [
-        *(study.scan(), study.scan().rank(), study.effects(), study.evaluate(plan), study.fit(steps=1)),
-        *(study.generate(prompt, plan, max_new_tokens=2), study.experiment("circuit", quick=True)),
-        *(study.explain(prompt), study.inspect("L1H1", prompt), HumanEval(runs, runs)),
-        *(study.mechanism(plan), study.inspect("L1H1")),
-    ]
-    assert {type(result) for result in results} == set(RETURNED) - {Component}
+    results = [result for analysis in ANALYSES.values() if isinstance(result := analysis(study), Displayed)]
+    results += [study.scan().rank(), study.explain("<b>f(1"), study.inspect("L1H1", "<b>f(1"), HumanEval(runs, runs)]
+    assert {next(kind for kind in type(result).mro() if kind in RESULTS) for result in results} == RESULTS
     for result in results:
         assert all(result.plot(name).data for name in (None, *result.charts()))
         assert 2 <= len(repr(result).splitlines()) <= 12
