@@ -73,6 +73,8 @@ ANALYSES: dict[str, Callable[[Study], Any]] = {
     "ablate to the mean": lambda study: study.ablate(["L1H1", "L2N3"], prompts=4),
     "ablate to zero": lambda study: study.ablate(["L1H1"], replacement="zero", prompts=4),
     "ablate all others": lambda study: study.ablate(["L1H1"], replacement="counterfactual", keep=True, prompts=4),
+    "ablate under a plan": lambda study: study.ablate(["MLP1"], plan_of(study), at=-2, split="dev"),
+    "activations": lambda study: study.activations(PROMPT, plan_of(study)),
     "evaluate": lambda study: study.evaluate(plan_of(study), split="dev"),
     "random_control": lambda study: study.random_control(plan_of(study), split="dev", draws=2),
     "token_biases": lambda study: study.token_biases(split="dev"),
@@ -97,6 +99,7 @@ ANALYSES: dict[str, Callable[[Study], Any]] = {
 # The other methods of `Study`, and why each has no line above.
 LEFT_OUT = {
     "estimate": "its result is a time",
+    "hooked_model": "it computes nothing",
     "humaneval": "it generates as `generate` does, and then needs a sandbox",
     "report": "it only writes what `experiment` finds",
     "demo": "it only writes the steering board, which is a grid of predictions",

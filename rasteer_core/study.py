@@ -5,13 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar, overload
 
+import numpy as np
 import pandas as pd
 
 from rasteer_core.analyses.ablate.ablation import Ablation, ablate
 from rasteer_core.analyses.circuit import edge_scores
 from rasteer_core.analyses.circuit.circuit import Circuit, circuit
 from rasteer_core.analyses.common.query import Query
-from rasteer_core.analyses.common.question import Ask
+from rasteer_core.analyses.common.question import Ask, encode_ask
 from rasteer_core.analyses.common.setup import Setup, open_setup
 from rasteer_core.analyses.effects.effects import PROMPTS, Effects, effects
 from rasteer_core.analyses.explain.explanation import Explanation
@@ -36,6 +37,8 @@ from rasteer_core.analyses.trace.counterfactuals import Change
 from rasteer_core.analyses.trace.routes import Routes
 from rasteer_core.analyses.trace.scores import Route
 from rasteer_core.analyses.trace.trace import trace
+from rasteer_core.engine import lazy
+from rasteer_core.engine.models import lazy as lazy_models
 from rasteer_core.engine.models.catalog import DEFAULT_MODEL
 from rasteer_core.engine.progress import notebook_progress
 from rasteer_core.errors import RasteerError, require_range, require_type
@@ -216,8 +219,8 @@ class Study:
         Returns:
             The edges and the curve of faithfulness. It draws itself in a notebook, and `.save` writes it for EAP-IG.
 
-        >>> Study(task="ioi").circuit().faithful_from  # doctest: +SKIP
-        325
+        >>> study.circuit(prompts=8).sentence
+        'The 32 largest of ... edges ...'
         """
         return self._noted(circuit(self._setup, prompts, steps).compute())
 
@@ -288,6 +291,53 @@ class Study:
         steering = self._setup.intervention_of(plan)
         query = ablate(self._setup, components, replacement, keep, prompts, at=at, split=split, steering=steering)
         return self._noted(query.compute())
+
+    @notebook_progress()
+    def activations(
+        self, prompt: str, plan: Plan | None = None, *, sites: Sequence[str] | None = None
+    ) -> dict[str, np.ndarray]:
+        """Run one prompt, and return what the model computed on it.
+
+        Args:
+            prompt: The text. It gets the BOS and any template, as in every analysis.
+            plan: What to steer with.
+            sites: Which of the sites below to return. By default it is all.
+
+        Returns:
+            `tokens`, and an array for each site. `stream` is [layer, position, d_model] as it enters each layer, with
+            one more layer for what leaves the last. `attention` and `mlp` are what each layer adds to it. `z` is
+            [layer, position, head, d_head], `neurons` [layer, position, neuron], and `pattern`
+            [layer, head, query, key].
+
+        >>> list(study.activations("print(str(42", sites=["z", "pattern"]))
+        ['tokens', 'z', 'pattern']
+        """
+        setup = self._setup
+        require_type("The sites", sites, str | Sequence | None, "a list of names")
+        steering = setup.intervention_of(plan)
+        tokens = encode_ask(setup, Ask(prompt).on(setup.task)).row.prompt
+        wanted = [sites] if isinstance(sites, str) else sites
+        return lazy.activations.activations(setup.runner, tokens, steering, wanted)
+
+    @notebook_progress()
+    def hooked_model(self) -> Any:
+        """Hand over the model as a TransformerLens `TransformerBridge`, for hooks of your own.
+
+        It is yours to change: no hook or edited weight reaches a result of ours, since the study loads the weights
+        again when it next needs them. So each call gives a new copy, and takes the memory for one.
+
+        Returns:
+            The unsteered model, with its tokenizer.
+
+        >>> logits, cache = study.hooked_model().run_with_cache("print(str(42")
+        >>> cache["blocks.1.attn.hook_z"].ndim
+        4
+        """
+        weights = self._setup.weights
+        model = weights.load().model
+        weights.release()
+        family = weights.source.config["model_type"]
+        return lazy_models.lending.hand_over(model, family, bos=self._setup.bos, is_float32=weights.dtype == "float32")
 
     @notebook_progress()
     def evaluate(self, plan: Plan | None = None, *, split: str = "test", by: str | None = None) -> Evaluation:

@@ -41,6 +41,7 @@ OTHER_ARGUMENTS = {
     "replacement": "zero",
     "scale": 2.0,
     "scoring": Scoring("recall", 0.3, 0.6, False),
+    "sites": ["z"],
     "split": "train",
     "steps": 3,
     "top_k": [3],

@@ -5,6 +5,6 @@ from typing import TYPE_CHECKING
 from rasteer_core.importing import on_first_use
 
 if TYPE_CHECKING:
-    from rasteer_core.engine import forward, judging, means, pairing, predicting, runner  # noqa: F401
+    from rasteer_core.engine import activations, forward, judging, means, pairing, predicting, runner  # noqa: F401
 else:
     __getattr__ = on_first_use("rasteer_core.engine")

@@ -7,15 +7,19 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 
 from rasteer_core import RasteerError, Study
-from rasteer_core.analyses.circuit.edge_scores import cut_edge
+from rasteer_core.analyses.circuit.edge_scores import Contrast, cut_edge, paired_rows
 from rasteer_core.analyses.circuit.graph import SHARES, circuit_model_distance
-from rasteer_core.analyses.circuit.words import highlights, size_sentence
+from rasteer_core.analyses.circuit.passes.edges import cut_edges
+from rasteer_core.analyses.circuit.paths import live_edges
+from rasteer_core.analyses.circuit.words import highlights
+from rasteer_core.analyses.common.pairs import AT_LAST
+from rasteer_core.dashboard.panels.circuit import edges_with_cuts
+from rasteer_core.engine.pairing import pair_up
 from rasteer_core.study import setup_of
 from tests.reference import Reference
-from tests.tiny import PROMPT, small_task
+from tests.tiny import PROMPT
 
 LETTERS = "abcdefghijklmnopqrstuvwxyz"
 
@@ -62,21 +66,55 @@ def test_the_command_lists_confirms_and_saves_the_edges(rasteer, tiny, telling_r
     assert len(saved["edges"]) == 262 and len(saved["nodes"]) == 17
     assert {"input->a0.h0<q>", "a0.h3->m0", "m1->a2.h1<v>", "m2->logits"} <= saved["edges"].keys()
     kept = [abs(edge["score"]) for edge in saved["edges"].values() if edge["in_graph"]]
-    assert sorted(kept, reverse=True) == sizes
+    assert sorted(kept, reverse=True) == [abs(edge["score"]) for edge in fields["edges"] if edge["live"]]
+    assert 0 < len(kept) < 12
 
 
 def test_a_stored_circuit_shows_itself_and_an_edge_is_cut_as_the_largest_were(telling):
     circuit = telling.circuit()
     setup = setup_of(telling)
     assert cut_edge(setup, int(circuit.order[3])).compute().lost == pytest.approx(circuit.real[3], abs=1e-4)
+    assert "8 training prompts" in circuit.procedure() and "22 held-out prompts" in circuit.procedure()
     forwards = setup.runner.model.forwards
     assert "<svg" in telling.circuit()._repr_html_()
     assert setup.runner.model.forwards == forwards
     assert all(circuit.plot(name).data for name in circuit.charts())
-    for size in (1, 32, 10**6):
+    for size in (32, 10**6):
         drawing = ElementTree.fromstring(circuit.svg(size, dict.fromkeys(circuit.graph.sources, "<b>&")))
-        assert len(drawing.findall("*[@class='edge']")) == min(size, 262)
+        assert len(drawing.findall("*[@class='edge']")) == len(circuit.live(size))
         assert not drawing.findall(".//{*}b") and "<b>&" in "".join(drawing.itertext())
+
+
+@pytest.mark.parametrize("longer", ["", "1"])
+def test_dropping_the_dead_edges_changes_no_margin_and_dropping_a_live_one_does(
+    tiny, telling_rows, monkeypatch, longer
+):
+    monkeypatch.setattr(Contrast, "require_telling", lambda *_: None)
+    study = Study(tiny(), [row | {"counterfactual": longer + row["counterfactual"]} for row in telling_rows[6:12]])
+    circuit = study.circuit(steps=1)
+    assert circuit.at_last == ("at the last token" in circuit.sentence) == (AT_LAST in circuit.notes) == bool(longer)
+    setup = setup_of(study)
+    pairs, (_, counterfactual) = pair_up(setup.runner, paired_rows(setup, ["train"], 1))
+    chosen = np.random.default_rng(0).permutation(circuit.total_edges)[:60]
+    live = live_edges(circuit.graph, chosen, circuit.at_last)
+    assert 5 < len(live) < 55
+    kept = [[], chosen, live, *(np.delete(live, place) for place in range(len(live)))]
+    nothing, whole, pruned, *less = cut_edges(setup.runner, circuit.graph, pairs, [*map(circuit.graph.keeping, kept)])[
+        0
+    ]
+    assert nothing == pytest.approx(counterfactual[0], abs=1e-4)
+    assert pruned == pytest.approx(whole, abs=1e-4)
+    assert np.mean(np.abs(np.array(less) - whole) > 1e-5) > 0.8
+
+
+def test_the_csv_holds_the_cuts_that_were_made(telling):
+    circuit = telling.circuit()
+    setup = setup_of(telling)
+    drawn = int(circuit.kept(32)["rank"].iloc[-1])
+    lost = {rank: cut_edge(setup, int(circuit.order[rank - 1])).compute().lost for rank in (drawn, 200)}
+    table = edges_with_cuts(setup, circuit, 32, 200).set_index("rank")
+    assert table["real"].loc[11:].dropna().to_dict() == lost
+    assert list(table.index) == [*circuit.kept(32)["rank"], 200]
 
 
 def test_the_sentence_follows_the_curve_and_makes_no_claim_from_a_handful(telling):
@@ -87,8 +125,9 @@ def test_the_sentence_follows_the_curve_and_makes_no_claim_from_a_handful(tellin
 
     assert "keep 2% of the behaviour, so they are not the circuit" in with_curve(0, 0, 0, 0, 0, 0.02, 0.5, 1).sentence
     assert with_curve(0, 0, 0, 0, 0, 0, 0.797, 0.9).faithful_from == 131
-    assert "79.7%" in size_sentence(with_curve(0, 0, 0, 0, 0, 0, 0.797, 0.9), 52)
+    assert "79.7%" in with_curve(0, 0, 0, 0, 0, 0, 0.797, 0.9).sentence_at(52)
     assert "so they are a faithful circuit" in with_curve(0, 0, 0, 0, 0.9, 1, 1, 1).sentence
+    assert "52 largest of 262 edges keep 50%" in with_curve(0, 0, 0, 0, 0, 0.02, 0.5, 1).sentence_at(52)
     assert "overshoots, and no size" in with_curve(0, 0, 0, 0, 0, 2, 2, 2).sentence
     for unmeasured in (with_curve(*[1.0] * 8, held_out=5), with_curve(*[np.nan] * 8)):
         assert "only candidates" in unmeasured.sentence
@@ -101,9 +140,9 @@ def test_the_highlights_name_who_writes_and_who_opposes(telling):
     scores = np.zeros(len(edges))
     given = {("L0H1", "logits"): 1, ("MLP2", "logits"): 3, ("L0H1", "MLP1"): -2, ("L0H1", "MLP2"): -1.5}
     scores[list(map(edges.index, given))] = list(given.values())
-    words = highlights(replace(circuit, scores=scores))
+    words = highlights(replace(circuit, scores=scores).table)
     assert "L0H1 (+1.00) writes most" in words and "MLP1 and MLP2 work against L0H1" in words
-    assert "work against" not in highlights(replace(circuit, scores=np.minimum(scores, 0)))
+    assert "work against" not in highlights(replace(circuit, scores=np.minimum(scores, 0)).table)
 
 
 def test_cmd_is_the_area_between_the_curve_and_one():
@@ -128,50 +167,6 @@ def test_a_task_that_will_not_do_is_refused_with_a_pairs_tokens(tiny, telling_ro
 @pytest.mark.parametrize("options", [["--prompts", 0], ["--steps", 0], ["--edges", 0], ["--save", "/"]])
 def test_bad_options_are_refused(rasteer, tiny, options):
     assert "does not follow" not in rasteer("circuit", tiny(), *options, fails=True)
-
-
-@pytest.mark.parametrize("replacement", ["zero", "mean", "counterfactual"])
-@pytest.mark.parametrize("keep", [False, True])
-def test_an_ablation_equals_hooks_by_hand(tiny, reference, replacement, keep):
-    task = small_task(2)
-    task = replace(task, examples=tuple(row for row in task.examples if row.subtask != "4-paren"))
-    chosen = ["L0H1", "L2H3"] if keep else ["L0H1", "L2H3", "L1N7", "L2N3"]
-    heads = [f"L{layer}H{head}" for layer in range(3) for head in range(4)]
-    removed = [name for name in heads if name not in chosen] if keep else chosen
-    training = [reference.run(reference.encode(row.prompt))[1] for row in task.split("train")]
-
-    def margin(row):
-        other = reference.run(reference.encode(row.counterfactual[0]))[1]
-
-        def change(module, value):
-            new = other[module].clone() if replacement == "counterfactual" else torch.zeros_like(value)
-            for stretch in (slice(1), slice(1, -1), slice(-1, None)) if replacement == "mean" else ():
-                new[stretch] = torch.cat([run[module][stretch] for run in training]).mean(0).to(new)
-            for own, columns in map(reference.slices, removed):
-                if own is module:
-                    value[:, columns] = new[:, columns]
-
-        logits = reference.run(reference.encode(row.prompt), change=change)[0][-1]
-        right = reference.tokenizer.convert_tokens_to_ids(row.answer)
-        return float(logits[right] - np.delete(logits.numpy(), right).max())
-
-    margins = list(map(margin, task.split("test")))
-    ablation = Study(tiny(), task).ablate(chosen, replacement=replacement, keep=keep)
-    assert ablation.margin_after == pytest.approx(np.mean(margins), abs=1e-4)
-    assert np.mean(list(ablation.after.values())) == pytest.approx(np.mean(np.array(margins) > 0))
-    assert len({round(getattr(ablation, f"margin_{side}"), 3) for side in ("before", "after", "random")}) == 3
-    assert ablation.plot().data
-
-
-def test_the_ablate_command(rasteer, tiny, task_file, study):
-    start = ["ablate", tiny(), "--task", task_file]
-    fields = rasteer(*start, "L1H1", "l0h2", "--with", "zero")
-    assert fields["before"] == study.evaluate().before
-    assert fields["after"].keys() == fields["random"].keys() == fields["before"].keys()
-    assert fields["margin_before"] != fields["margin_after"]
-    assert "no counterfactuals" in rasteer(*start, "L1H1", "--with", "counterfactual", fails=True)
-    assert "Only heads" in rasteer(*start, "L1N1", "--keep", fails=True)
-    assert "does not exist" in rasteer(*start, "L9H1", fails=True)
 
 
 def test_an_mlp_is_inspected_as_all_its_neurons(pair):

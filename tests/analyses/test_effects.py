@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from rasteer_core import RasteerError, Study
+from rasteer_core.analyses.effects import effects
 from rasteer_core.components import Component
 from rasteer_core.method.effects import EFFECTS, Moments
 from rasteer_core.study import setup_of
@@ -24,7 +25,7 @@ def paired_task(forced=True):
         other = row.prompt.replace("#print", "#print print" if row.subtask == "4-paren" else "#str")
         return replace(row, counterfactual=(other, ""), wrong=("x",) * forced)
 
-    return Task("paired", tuple(map(paired, small_task(2).examples)))
+    return Task("paired", tuple(map(paired, small_task(2).examples)), columns={"counterfactual": "corrupt"})
 
 
 @torch.no_grad()
@@ -96,6 +97,20 @@ def test_effects_rank_by_sign_and_steer(tiny):
         swept = study.sweep(by, top_k=[3], scale=2.0)
         assert swept.table["accuracy"].tolist() == list(study.evaluate(plan).after.values())
         assert "forced choice" in swept.sentence and "top1" in swept.table
+
+
+def test_the_sentence_names_a_head_that_works_against_though_ten_larger_ones_work_for(tiny, monkeypatch):
+    study = Study(tiny(), paired_task())
+    monkeypatch.setitem(effects._CONFIRMED, "head", 1)
+    found = study.effects()
+    heads = found.table.query("kind == 'head'").set_index("name")
+    assert {heads["patching"].idxmin(), heads["patching"].idxmax()} == set(heads["real_patching"].dropna().index)
+    assert "On 8 training prompts" in found.procedure() and "On the 6 that had" in found.procedure()
+    measured = np.zeros_like(found.measured["patching"])
+    measured[0, 0, :12] = [0.5] * 11 + [-0.125]
+    real = {name: [0.4, 0.01] for name in ("L0H0", "L0H1")}
+    sentence = replace(found, measured=found.measured | {"patching": measured}, real=real).sentence_on("patching")
+    assert "L2H3 works most against it (-0.12, an estimate)" in sentence
 
 
 def test_with_no_counterfactuals_there_is_no_patching(tiny):

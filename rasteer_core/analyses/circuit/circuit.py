@@ -10,30 +10,28 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from rasteer_core.analyses.circuit import passes
-from rasteer_core.analyses.circuit import words as view
+from rasteer_core.analyses.circuit import figures
+from rasteer_core.analyses.circuit.curve import READABLE, FaithfulnessCurve, measure_curve
+from rasteer_core.analyses.circuit.drawing import draw_graph
 from rasteer_core.analyses.circuit.eap_graph import eap_graph
-from rasteer_core.analyses.circuit.edge_scores import PROMPTS, STEPS, edge_scores, graph_of, paired_rows, really_lost
-from rasteer_core.analyses.circuit.graph import Edges, Graph, circuit_model_distance, is_faithful, ladder, largest_first
+from rasteer_core.analyses.circuit.edge_scores import PROMPTS, STEPS, edge_pairs, edge_scores, graph_of, really_lost
+from rasteer_core.analyses.circuit.graph import Edges, Graph, largest_first
+from rasteer_core.analyses.circuit.paths import live_edges
 from rasteer_core.analyses.common.display import Displayed
+from rasteer_core.analyses.common.parts import Charts
 from rasteer_core.analyses.common.query import Query
 from rasteer_core.analyses.common.setup import Result, Setup
-from rasteer_core.engine import lazy
-from rasteer_core.engine.progress import stage, steps
+from rasteer_core.drawing.publishing import save_figure, standalone
+from rasteer_core.drawing.style import Chart
+from rasteer_core.engine.progress import stage
 from rasteer_core.errors import require_range
-from rasteer_core.method.patching import faithfulness_interval
 from rasteer_core.text.labels import counted
+from rasteer_core.text.methods import caption
 from rasteer_core.text.saving import user_path, write_file
 
-# As many edges as a person can read. That size is always measured.
-READABLE = 32
-# These are measured too, where the ladder starts above them.
-_SMALL_SIZES = (12, 128)
+# Any more edges than this make a solid block.
+MOST_DRAWN = 325
 _CONFIRMED = 10
-# With fewer held-out prompts than this, no size is called faithful or unfaithful.
-FEWEST_HELD_OUT = 16
-# The held-out prompts are dealt to this many random orders of the edges, which costs no more than one.
-_RANDOM_ORDERS = 4
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,8 +39,9 @@ class Circuit(Displayed, Result):
     """Every edge's score, and the faithfulness of the largest. A positive score works for the right answer.
 
     Attributes:
-        table: The 32 largest edges: `source`, `destination`, `score`, and `real`, which is the margin that is lost
-            when the edge is really cut. That is measured for the first ten, and is NaN for the rest.
+        table: The 32 largest edges: `source`, `destination`, `score`, `real` and `live`. `real` is the margin that is
+            lost when the edge is really cut: it is measured for the first ten, and is NaN for the rest. `live` says
+            whether the edge lies on a path from the embedding to the logits, within those that are listed.
         curve: For each number of `edges`, the `faithfulness`, its 95% interval from `low` to `high`, and that of
             `random` edges. They are NaN if the held-out prompts leave no sure change to divide by.
         faithful_from: The smallest of those sizes that is faithful, or None.
@@ -64,10 +63,13 @@ class Circuit(Displayed, Result):
     prompts: int
     held_out: int
     notes: list[str]
+    # Whether edges were scored and cut at the last token alone.
+    at_last: bool = False
 
-    sentence = property(view.sentence)
-    summary = view.summary
-    charts = view.charts
+    faithfulness = property(lambda self: self._claims.by_size)
+    is_measured = property(lambda self: self._claims.is_measured)
+    faithful_from = property(lambda self: self._claims.faithful_from)
+    cmd = property(lambda self: self._claims.cmd)
 
     @cached_property
     def graph(self) -> Graph:
@@ -90,44 +92,85 @@ class Circuit(Displayed, Result):
         return self.largest(READABLE)
 
     @property
-    def faithfulness(self) -> dict[int, float]:
-        return dict(zip(self.curve["edges"].tolist(), self.curve["faithfulness"].tolist(), strict=True))
+    def _claims(self) -> FaithfulnessCurve:
+        return FaithfulnessCurve(self.curve, self.total_edges, self.held_out)
 
     @property
-    def is_measured(self) -> bool:
-        """Whether the curve can bear a claim."""
-        return self.held_out >= FEWEST_HELD_OUT and bool(self.curve["faithfulness"].notna().all())
+    def sentence(self) -> str:
+        return self.sentence_at(self.readable)
 
-    @property
-    def faithful_from(self) -> int | None:
-        faithful = (size for size, kept in self.faithfulness.items() if is_faithful(kept))
-        return next(faithful, None) if self.is_measured else None
+    def sentence_at(self, size: int) -> str:
+        """What the largest edges keep, at one of the curve's sizes."""
+        return self._claims.sentence(size, len(self.live(size)), " at the last token" if self.at_last else "")
 
-    @property
-    def cmd(self) -> float | None:
-        if not self.is_measured:
-            return None
-        return circuit_model_distance([self.faithfulness[size] for size in ladder(self.total_edges)])
+    def procedure(self) -> str:
+        """What was done, for a methods paragraph."""
+        steps = counted(self.provenance["settings"]["steps"], "step")
+        return (
+            f"We scored all {self.total_edges:,} edges on {counted(self.prompts, 'training prompt')} and their "
+            f"counterfactuals, {'at the last token' if self.at_last else 'summed over positions'}, by edge attribution "
+            f"patching with {steps} of integrated gradients (Hanna et al., arXiv:2403.17806), and checked the "
+            f"{len(self.real)} largest by patching each alone. A circuit kept the edges of largest absolute score, "
+            "less any on no path from the embedding to the logits, and all others were patched from the "
+            f"counterfactual. Its faithfulness, on {counted(self.held_out, 'held-out prompt')} with 95% bootstrap "
+            "intervals, is the share that it kept of the change in mean logit difference from counterfactual to prompt."
+        )
+
+    def summary(self) -> tuple[str, pd.DataFrame]:
+        return self.sentence, self.table.head().round(3)
+
+    def charts(self) -> Charts:
+        return {
+            "faithfulness": lambda: figures.faithfulness_curve(self.curve),
+            "confirmed": lambda: figures.confirmed_edges(self.largest(len(self.real)).drop(columns="live")),
+            "graph": lambda: self._picture(READABLE),
+        }
+
+    def live(self, edges: int) -> Edges:
+        """The circuit of this size: those of the largest `edges` that lie on a path."""
+        require_edges(edges)
+        return live_edges(self.graph, self.order[:edges], self.at_last)
 
     def largest(self, edges: int) -> pd.DataFrame:
         """As `table`, for this many `edges`, or for all if there are fewer."""
-        require_edges(edges)
+        live = self.live(edges)
         chosen = self.order[:edges]
         table = pd.DataFrame(self.graph.ends(chosen), columns=["source", "destination"])
-        return table.assign(score=self.scores[chosen].astype(float), real=pd.Series(self.real, dtype=float))
+        real = pd.Series(self.real, dtype=float)
+        return table.assign(score=self.scores[chosen].astype(float), real=real, live=np.isin(chosen, live))
+
+    def kept(self, edges: int) -> pd.DataFrame:
+        """The live rows of `largest`, each with its `rank` by size."""
+        table = self.largest(edges)
+        table.insert(0, "rank", table.index + 1)
+        return table[table.pop("live")].reset_index(drop=True)
 
     def svg(self, edges: int = READABLE, phrases: Mapping[str, str] | None = None) -> str:
-        """A drawing of this many of the largest `edges`. `phrases` has words to put beside some nodes, by name."""
-        return view.drawing(self, min(edges, self.total_edges), phrases or {})
+        """A drawing of the circuit of this many `edges`. `phrases` has words to put beside some nodes, by name."""
+        size = min(edges, self.total_edges)
+        drawn = self.kept(min(size, MOST_DRAWN))
+        among = f"the {MOST_DRAWN} largest" if size > MOST_DRAWN else "them"
+        paths = f"Drawn: the {len(drawn)} of {among} that lie on a path to the logits."
+        if drawn.empty:
+            paths = f"None of {among} lies on a path from the embedding to the logits, so there is nothing to draw."
+        about = caption("edges at the last token" if self.at_last else "edges", self.provenance)
+        return draw_graph(drawn, self.graph, phrases or {}, [self._claims.caption(size), paths, about])
+
+    def save_graph(self, path: str | Path, edges: int = READABLE) -> Path:
+        """As `save_figure(path, "graph")`, for any number of `edges`."""
+        return save_figure(standalone(self._picture(edges), self.provenance), path)
+
+    def _picture(self, edges: int) -> Chart:
+        return figures.graph_picture(self.svg(edges), self.kept(edges))
 
     def save(self, path: str | Path, edges: int | None = None) -> Path:
         """Write every score to `path`, in the JSON that EAP-IG's `Graph.from_json` and the MIB benchmark load.
 
-        The largest `edges` are marked as in the circuit: by default the smallest faithful size, or else all.
+        The live ones of the largest `edges` are marked as in the circuit: by default the smallest faithful size, or
+        else all.
         """
         edges = (self.faithful_from or self.total_edges) if edges is None else edges
-        require_edges(edges)
-        saved = eap_graph(self.graph, self.d_model, self.scores, self.order[:edges])
+        saved = eap_graph(self.graph, self.d_model, self.scores, self.live(edges))
         write_file(path, json.dumps(saved | {"provenance": self.provenance}).encode())
         return user_path(path)
 
@@ -137,33 +180,6 @@ class Circuit(Displayed, Result):
 
 def require_edges(edges: int) -> None:
     require_range("The number of edges", edges, 1, 10**9)
-
-
-def _sizes(total: int) -> list[int]:
-    sizes = ladder(total)
-    return sorted({*sizes, min(READABLE, total), *(size for size in _SMALL_SIZES if size < sizes[0])})
-
-
-def _curve(setup: Setup, graph: Graph, order: Edges, prompts: int) -> tuple[pd.DataFrame, int]:
-    """Faithfulness at each size, and the number of prompts that it was measured on."""
-    rows = paired_rows(setup, ["test", "dev"], max(prompts, FEWEST_HELD_OUT))
-    passes.edges.require_room(setup.runner.model, graph, max(len(row.prompt) for row in rows))
-    pairs, (clean, counterfactual) = lazy.pairing.pair_up(setup.runner, rows)
-    sizes = _sizes(graph.size)
-    largest = [graph.keeping(order[:size]) for size in sizes]
-    rng = np.random.default_rng(setup.seed)
-    by_draw = []
-    for members in steps("Measuring faithfulness", np.array_split(range(len(pairs)), min(_RANDOM_ORDERS, len(pairs)))):
-        shuffled = rng.permutation(graph.size)
-        cuts = largest + [graph.keeping(shuffled[:size]) for size in sizes]
-        by_draw.append(passes.edges.cut_edges(setup.runner, graph, [pairs[index] for index in members], cuts))
-    # With nothing kept the run is the counterfactual's, and with everything kept it is the prompt's.
-    margins = np.column_stack([counterfactual, np.concatenate(by_draw), clean])
-    shares = faithfulness_interval(margins)
-    faithfulness, low, high = np.full((3, 2 * len(sizes)), np.nan) if shares is None else shares[:, 1:-1]
-    ours = slice(len(sizes))
-    columns = {"faithfulness": faithfulness[ours], "low": low[ours], "high": high[ours]}
-    return pd.DataFrame({"edges": sizes, **columns, "random": faithfulness[len(sizes) :]}), len(pairs)
 
 
 def circuit(setup: Setup, prompts: int = PROMPTS, gradient_steps: int = STEPS) -> Query[Circuit]:
@@ -177,12 +193,14 @@ def circuit(setup: Setup, prompts: int = PROMPTS, gradient_steps: int = STEPS) -
             progress.advance(1)
             real = really_lost(setup, order[:_CONFIRMED].tolist(), prompts)
             progress.advance(4)
-            curve, held_out = _curve(setup, graph, order, prompts)
+            curve = measure_curve(setup, graph, order, prompts)
+        pairs = edge_pairs(setup, ["train"], prompts)
         notes = [
             f"Edges were scored on {counted(scored.prompts, 'training prompt')}, with "
             f"{counted(gradient_steps, 'step')} of integrated gradients, and the largest were really cut on the same "
-            f"prompts. Faithfulness is from really cutting edges on {counted(held_out, 'held-out prompt')}, with 95% "
-            "bootstrap intervals. Only rows with a counterfactual of their own length count.",
+            f"prompts. Faithfulness is from really cutting edges on {counted(curve.held_out, 'held-out prompt')}, with "
+            "95% bootstrap intervals.",
+            *pairs.notes,
             *setup.encoded.notes,
         ]
         return Circuit(
@@ -192,10 +210,11 @@ def circuit(setup: Setup, prompts: int = PROMPTS, gradient_steps: int = STEPS) -
             d_model=len(setup.runner.model.modules.final.gain),
             scores=scored.scores,
             real=real,
-            curve=curve,
+            curve=curve.points,
             prompts=scored.prompts,
-            held_out=held_out,
+            held_out=curve.held_out,
             notes=notes,
+            at_last=pairs.at_last,
         )
 
     settings = {"prompts": prompts, "steps": gradient_steps, **setup.task.patching_settings}

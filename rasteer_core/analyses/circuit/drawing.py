@@ -20,7 +20,7 @@ from rasteer_core.text.documents import render
 # In pixels.
 _NARROWEST = 660
 _MARGIN = 12
-_HEADER = 76
+_HEADER = 112
 _NODE_HEIGHT = 20
 _PHRASE_HEIGHT = 13
 _LETTER = 8.4
@@ -49,7 +49,7 @@ class Node(NamedTuple):
 
 
 def draw_graph(edges: pd.DataFrame, graph: Graph, phrases: Mapping[str, str], captions: Sequence[str]) -> str:
-    """`edges` has a `source`, `destination`, `score` and `real` for each, the largest first."""
+    """`edges` has a `rank`, `source`, `destination`, `score` and `real` for each, the largest first."""
     links = list(zip(edges["source"], map(node_of, edges["destination"]), strict=True))
     names = list(dict.fromkeys(name for link in links for name in link if name not in (EMBED, LOGITS)))
     described = [name for name in names if is_head_or_neuron(name) and phrases.get(name)][:_DESCRIBED]
@@ -68,8 +68,8 @@ def draw_graph(edges: pd.DataFrame, graph: Graph, phrases: Mapping[str, str], ca
     for name in names:
         height = _NODE_HEIGHT + (_PHRASE_HEIGHT if name in shown else 0)
         nodes[name] = Node(name, shown.get(name, ""), across[name], heights[name], widths[name], height)
-    largest = edges["score"].abs().max() or 1
-    lines = [_line(place, edge, nodes, largest) for place, edge in enumerate(edges.to_dict("records"))]
+    largest = max(edges["score"].abs(), default=0) or 1
+    lines = [_line(edge, nodes, largest) for edge in edges.to_dict("records")]
     return render(
         "graph",
         width=round(width),
@@ -79,6 +79,8 @@ def draw_graph(edges: pd.DataFrame, graph: Graph, phrases: Mapping[str, str], ca
         phrases=phrases,
         captions=captions,
         colours={"for the answer": FOR, "against it": AGAINST},
+        widths={f"score {share * largest:.2g}": _stroke(share) for share in (1, 0.1) if lines},
+        has_phrases=bool(shown),
         dashes={"into a query": _DASHES["q"], "into a key": _DASHES["k"], "value, MLP or logits": "none"},
     )
 
@@ -141,8 +143,12 @@ def _along(start: float | np.ndarray, end: float | np.ndarray, share: float) -> 
     return start + (end - start) * share**2 * (3 - 2 * share)
 
 
-def _line(place: int, edge: Mapping[Any, Any], nodes: Mapping[str, Node], largest: float) -> dict[str, object]:
-    source, destination, score, real = edge.values()
+def _stroke(share: float) -> float:
+    return round(0.7 + 8 * share**0.6, 1)
+
+
+def _line(edge: Mapping[Any, Any], nodes: Mapping[str, Node], largest: float) -> dict[str, object]:
+    rank, source, destination, score, real = edge.values()
     target, _, port = destination.partition(".")
     end = nodes[target].x + (_PORT_GAP * (PORTS.index(port) - 1) if port else 0)
     start = nodes[source].x
@@ -158,12 +164,12 @@ def _line(place: int, edge: Mapping[Any, Any], nodes: Mapping[str, Node], larges
     curve = (start, low, start, low - third, end, high + third, end, high)
     confirmed = "" if pd.isna(real) else f", really cut {real:+.3f}"
     return {
-        "place": place,
+        "rank": rank,
         "source": source,
         "target": target,
         "path": "M{:.0f} {:.0f}C{:.0f} {:.0f} {:.0f} {:.0f} {:.0f} {:.0f}".format(*curve),
         "colour": FOR if score >= 0 else AGAINST,
-        "width": round(0.7 + 8 * (abs(score) / largest) ** 0.6, 1),
+        "width": _stroke(abs(score) / largest),
         "dashes": _DASHES.get(port, "none"),
-        "title": f"{source} → {destination}: score {score:+.3f}{confirmed}",
+        "title": f"{rank}. {source} → {destination}: score {score:+.3f}{confirmed}",
     }

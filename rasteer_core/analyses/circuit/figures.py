@@ -1,4 +1,7 @@
-"""Figures about a circuit, a set of components that is taken out, and the places that one prompt's answer passes."""
+"""Figures about a circuit."""
+
+import base64
+import re
 
 import numpy as np
 import pandas as pd
@@ -77,3 +80,15 @@ def confirmed_edges(edges: pd.DataFrame) -> Chart:
     rows = grid_axis(len(edges), labels=labels) | {"range": [len(edges) - 0.5, -0.5]}
     across = {"title": {"text": "Margin lost (bars: the score)"}, "zeroline": True, "zerolinecolor": RULE}
     return finish("edges-really-cut", figure, edges, 120 + 20 * len(edges), xaxis=across, yaxis=rows, showlegend=True)
+
+
+def graph_picture(svg: str, edges: pd.DataFrame) -> Chart:
+    """The drawing as a figure, so that it is saved as the others are. It stays made of shapes and text."""
+    width, height = map(int, re.findall(r'viewBox="0 0 (\d+) (\d+)"', svg)[0])
+    source = f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
+    image = {"source": source, "xref": "paper", "yref": "paper", "x": 0, "y": 1, "sizex": 1, "sizey": 1}
+    hidden = {"visible": False}
+    figure = go.Figure(go.Scatter(x=[], y=[]))
+    return finish(
+        "graph", figure, edges, round(height * 880 / width), top=0, images=[image], xaxis=hidden, yaxis=hidden
+    )

@@ -4,7 +4,7 @@
 2. A row takes its own counterfactual. A built-in bracket task's doubles the first `(`. Where that does not line up,
    one open `(` becomes `+` instead, drawn from those that keep the length.
 3. Edges need a counterfactual that the model follows, so for them `+` comes first. It also serves a task of closing
-   brackets that has no counterfactuals.
+   brackets that has no counterfactuals. A prompt with one open bracket has no such pair.
 4. Pairs that do not line up are left out. Where hardly any does, those are the ones that are used, at their last token.
 """
 
@@ -118,15 +118,15 @@ def _candidates(setup: Setup, example: Example, plus_first: bool) -> Iterator[tu
     """Counterfactuals and their answers, the best first."""
     own = example.counterfactual
     openers = _openers(setup.task, example)
-    comes_first = not (plus_first and openers and own and len(own[1]) > len(example.answer))
-    if own and comes_first:
+    is_doubled = own is not None and own[1] == f"{example.answer})"
+    if own and not (plus_first and is_doubled):
         yield own
     if own or plus_first:
         encode = partial(setup.tokenizer.encode, bos=setup.bos)
         for index in sorted(openers, key=lambda index: seeded_order(setup.seed, f"{index} {example.prompt}")):
             if text := without_opener(example.prompt, index, encode, "+"):
                 yield text, read_brackets(text).closers
-    if own and not comes_first:
+    if own and plus_first and is_doubled and openers:
         yield own
 
 

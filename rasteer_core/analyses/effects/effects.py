@@ -103,7 +103,7 @@ class Effects(Displayed, Result):
         """What was done, for a methods paragraph.
 
         >>> study.effects(prompts=8).procedure()
-        'On 8 training prompts ...'
+        "On 8 training prompts ..."
         """
         done = (
             f"On {counted(self.prompts, 'training prompt')} we measured each head's and neuron's direct logit "

@@ -21,6 +21,7 @@ from rasteer_core.drawing.style import (
 )
 
 TITLES = {"patching": "Patching effect", "sensitivity": "Sensitivity", "direct": "Direct effect"}
+_AXES = TITLES | {"patching": "Patching (estimate)"}
 _LABELLED = 8
 _NEURONS = 13
 _RELIABILITY = (-0.08, 1.08)
@@ -30,12 +31,12 @@ def effect_maps(by_group: pd.DataFrame, effect: str, shape: Shape) -> Chart:
     """A map of the heads for each column."""
     groups = by_group.dropna(axis=1, how="all").iloc[:, :MOST_PANELS]
     maps = {str(name): head_grid(own, shape) for name, own in groups.items()}
-    return signed_head_maps(f"{effect}-of-heads" + "-by-subtask" * (len(maps) > 1), maps, TITLES[effect])
+    return signed_head_maps(f"{effect}-of-heads" + "-by-subtask" * (len(maps) > 1), maps, _AXES[effect])
 
 
 def largest_neurons(table: pd.DataFrame, effect: str) -> Chart:
     own = table[table["kind"] == "neuron"].sort_values(effect, key=abs, ascending=False).head(_NEURONS)
-    return signed_bars(f"{effect}-of-neurons", list(own["name"]), own, effect, TITLES[effect])
+    return signed_bars(f"{effect}-of-neurons", list(own["name"]), own, effect, _AXES[effect])
 
 
 def confirmation(table: pd.DataFrame) -> Chart:
@@ -86,10 +87,14 @@ def against_reliability(table: pd.DataFrame, ranking: pd.DataFrame, effect: str,
         )
     errors = both[f"{effect}_error"].fillna(0)
     reach = padded_range([both[effect] - errors, both[effect] + errors])
-    largest = both.loc[both[effect].abs().nlargest(_LABELLED).index, ["name", metric, effect]]
+    # The sentence names the heads at either end, by their real values where they have them.
+    values = table.set_index("name").loc[both["name"]]
+    values = values["real_patching"].fillna(values[effect]) if effect == "patching" else values[effect]
+    named = dict.fromkeys([values.idxmax(), values.idxmin(), *values.abs().nlargest(_LABELLED).index])
+    largest = both.set_index("name").loc[list(named)[:_LABELLED], [metric, effect]].reset_index()
     labels = point_labels(list(largest.itertuples(index=False)), _RELIABILITY, reach, 290)
     across = {"title": {"text": f"Reliability ({'F1' if metric == 'f1' else metric})"}, "range": _RELIABILITY}
-    up = {"title": {"text": TITLES[effect]}, "range": reach, "zeroline": True, "zerolinecolor": RULE}
+    up = {"title": {"text": _AXES[effect]}, "range": reach, "zeroline": True, "zerolinecolor": RULE}
     return finish(
         f"{effect}-against-reliability", figure, both, 420, xaxis=across, yaxis=up, showlegend=True, annotations=labels
     )

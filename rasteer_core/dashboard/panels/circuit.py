@@ -3,14 +3,16 @@
 import threading
 from collections.abc import Mapping
 
+import pandas as pd
 import streamlit as st
 from cachetools import LRUCache, cached
 
-from rasteer_core.analyses.circuit.circuit import Circuit, circuit
+from rasteer_core.analyses.circuit.circuit import MOST_DRAWN, Circuit, circuit
 from rasteer_core.analyses.circuit.edge_scores import CIRCUIT_TASKS, contrast, cut_edge
 from rasteer_core.analyses.circuit.figures import faithfulness_curve
 from rasteer_core.analyses.circuit.words import highlights
 from rasteer_core.analyses.common.pairs import UnsuitableTaskError
+from rasteer_core.analyses.common.setup import Setup
 from rasteer_core.analyses.mechanism.mechanism import describer
 from rasteer_core.dashboard.panels.widgets import chart, component, csv_button, heading, lead, note, prose
 from rasteer_core.dashboard.state.visit import Visit
@@ -22,7 +24,8 @@ from rasteer_core.text.methods import download_name
 
 def heads_view(visit: Visit) -> None:
     """The whole view: its headline, and the graph or the reason why there is none."""
-    headline = st.container()
+    # `graph.js` rewrites it while the slider moves.
+    headline = st.container(key="circuit-headline")
     try:
         found = _found_circuit(visit)
     except UnsuitableTaskError as error:
@@ -33,12 +36,16 @@ def heads_view(visit: Visit) -> None:
                 if task != visit.view.task:
                     st.button(f"Open {task_title(task)}", on_click=visit.url.change, kwargs={"task": task})
         return
+    if found is None:
+        with headline:
+            lead("The graph appears once every edge is scored and the largest are cut.")
+        return
+    wanted = visit.view.edges or found.readable
+    size = min(found.faithfulness, key=lambda measured: abs(measured - wanted))
     with headline:
-        lead(found.sentence if found else "The graph appears once every edge is scored and the largest are cut.")
-    if found:
-        prose(highlights(found))
-        describe = describer(visit.setup)
-        circuit_panel(visit, found, {name: describe(name) for name in found.graph.sources} if describe else {})
+        lead(found.sentence_at(size))
+    describe = describer(visit.setup)
+    _panel(visit, found, size, {name: describe(name) for name in found.graph.sources} if describe else {})
 
 
 def _found_circuit(visit: Visit) -> Circuit | None:
@@ -52,24 +59,23 @@ def _found_circuit(visit: Visit) -> Circuit | None:
     return visit.later("Finding the circuit", query, keep=True)
 
 
-def circuit_panel(visit: Visit, circuit: Circuit, phrases: Mapping[str, str]) -> None:
+def _panel(visit: Visit, circuit: Circuit, size: int, phrases: Mapping[str, str]) -> None:
     """`phrases` has words to put beside some nodes, by name."""
-    wanted = visit.view.edges or circuit.readable
-    size = min(circuit.faithfulness, key=lambda measured: abs(measured - wanted))
     edge = visit.view.edge if visit.view.edge and visit.view.edge <= circuit.total_edges else None
     left, right = st.columns([5, 3], gap="medium")
     with left:
         _graph(visit, circuit, phrases, size, edge)
-        csv_button("edges", lambda: circuit.largest(size), circuit.provenance, "edges")
+        csv_button("edges", lambda: edges_with_cuts(visit.setup, circuit, size, edge), circuit.provenance, "edges")
     with right:
         with st.container(key="one-edge", gap="xsmall"):
             if edge is None:
                 heading("Each line is an edge: one part reads another", "edge", "query, key and value", "logit")
-                note("Hover over a part to see its edges, and click it to open it. Click an edge to cut it for real.")
+                note("Hover over a part to see its edges, and click it to open it. Choose an edge to cut it for real.")
             else:
-                _one_edge(visit, circuit, edge)
+                _one_edge(visit, circuit, edge, size)
         heading("How much the largest edges keep", "faithfulness", "counterfactual")
         chart(faithfulness_curve(circuit.curve, size), circuit.provenance)
+    prose(highlights(circuit.table))
     with st.expander("The ten largest scores, checked by really cutting each edge"):
         chart(circuit.charts()["confirmed"](), circuit.provenance)
         note("A score is a mean over the way from the counterfactual to the prompt, and a cut is made at the prompt.")
@@ -77,9 +83,21 @@ def circuit_panel(visit: Visit, circuit: Circuit, phrases: Mapping[str, str]) ->
         note(text)
 
 
+def edges_with_cuts(setup: Setup, circuit: Circuit, size: int, chosen: int | None) -> pd.DataFrame:
+    """The circuit's edges and the chosen one, with the result of every cut that has been made."""
+    table = circuit.kept(size).set_index("rank")
+    if chosen and chosen not in table.index:
+        table.loc[chosen] = circuit.largest(chosen).iloc[-1]
+    for rank in table.index[table["real"].isna() & ((table.index <= MOST_DRAWN) | (table.index == chosen))]:
+        if cut := cut_edge(setup, int(circuit.order[rank - 1])).stored():
+            table.loc[rank, "real"] = cut.lost
+    return table.sort_index().reset_index()
+
+
 @cached(LRUCache(8), key=lambda circuit, phrases: repr((circuit.provenance, phrases)), lock=threading.Lock())
-def _drawings(circuit: Circuit, phrases: Mapping[str, str]) -> list[str]:
-    return [circuit.svg(size, phrases) for size in circuit.faithfulness]
+def _drawings(circuit: Circuit, phrases: Mapping[str, str]) -> dict[str, list[str]]:
+    sizes = circuit.faithfulness
+    return {"drawings": [circuit.svg(size, phrases) for size in sizes], "sentences": [*map(circuit.sentence_at, sizes)]}
 
 
 def _graph(visit: Visit, circuit: Circuit, phrases: Mapping[str, str], size: int, edge: int | None) -> None:
@@ -88,24 +106,24 @@ def _graph(visit: Visit, circuit: Circuit, phrases: Mapping[str, str], size: int
         action = st.session_state["graph"].get("action") or {}
         if action.get("size") in circuit.faithfulness:
             visit.url.change(edges=action["size"])
-        if action.get("edge") in range(circuit.total_edges):
-            visit.url.change(edge=action["edge"] + 1)
+        if action.get("edge") in range(circuit.total_edges + 1):
+            visit.url.change(edge=action["edge"] or None)
         if action.get("node") in circuit.graph.sources[1:]:
             visit.open_component(action["node"])
 
     data = {
         "sizes": list(circuit.faithfulness),
-        "drawings": _drawings(circuit, phrases),
+        **_drawings(circuit, phrases),
         "size": size,
-        "chosen": None if edge is None else edge - 1,
+        "chosen": edge or 0,
         "name": download_name("edges", circuit.provenance),
     }
     graph = component("graph", "graph.js", html=asset("graph.html"), css=asset("graph.css"))
     graph(key="graph", data=data, on_action_change=act)
 
 
-def _one_edge(visit: Visit, circuit: Circuit, rank: int) -> None:
-    source, destination, score, lost = circuit.largest(rank).iloc[-1]
+def _one_edge(visit: Visit, circuit: Circuit, rank: int, size: int) -> None:
+    source, destination, score, lost, _ = circuit.largest(rank).iloc[-1]
     heading(f"{source} → {destination}, number {rank:,} by size", "margin")
     if rank > len(circuit.real):
         cut = visit.later("Cutting the edge", cut_edge(visit.setup, int(circuit.order[rank - 1])))
@@ -114,4 +132,5 @@ def _one_edge(visit: Visit, circuit: Circuit, rank: int) -> None:
     if lost is not None:
         change = f"{'lowers' if lost >= 0 else 'raises'} the mean margin by {abs(lost):.3f}"
         words += f" Really cutting it {change}, on {counted(circuit.prompts, 'prompt')}."
-    prose(words)
+    is_drawn = circuit.order[rank - 1] in circuit.live(min(size, MOST_DRAWN))
+    prose(words if is_drawn else f"{words} It is not drawn at this size.")

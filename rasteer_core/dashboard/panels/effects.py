@@ -46,20 +46,21 @@ def effects_panel(visit: Visit, found: Effects) -> None:
         note(
             f"{TITLES[by]} is {_MEANINGS[by]}. The margin is the right answer's lead, here {found.margin:+.2f}{other}."
         )
-    left, right = st.columns(2, gap="medium")
-    with left:
-        show(by, "Blue heads work for the answer, and orange against it. Click one.", "margin")
-    with right:
-        if "reliability" in charts:
-            show("reliability", "Do the reliable heads matter? Bars are standard errors.", "sound", "specialist")
-        else:
-            note("The heads' effects are set against their reliability here, once there is a scan.")
-    left, right = st.columns(2, gap="medium")
-    with left:
-        show("neurons", "The neurons with the largest effects")
-    if "confirmed" in charts:
-        with right:
-            show("confirmed", "The largest patching estimates, checked by real patching")
+    figures = {
+        by: ("Blue heads work for the answer, and orange against it. Click one.", "margin"),
+        "confirmed": ("The largest patching estimates, checked by real patching",),
+        "reliability": ("Do the reliable heads matter? Bars are standard errors.", "sound", "specialist"),
+        "neurons": ("The neurons with the largest effects",),
+    }
+    if by != "patching":  # otherwise it holds the headline's numbers, and so stands beside the map
+        figures["confirmed"] = figures.pop("confirmed")
+    for place, name in enumerate(name for name in figures if name in charts):
+        if place % 2 == 0:
+            columns = st.columns(2, gap="medium")
+        with columns[place % 2]:
+            show(name, *figures[name])
+    if "reliability" not in charts:
+        note("The heads' effects are set against their reliability here, once there is a scan.")
     if "subtasks" in charts:
         show("subtasks", "The heads on each sub-task", "sub-task")
     _listing(found, by)
