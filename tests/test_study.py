@@ -63,7 +63,9 @@ def test_the_docstring_names_every_argument_and_its_example_runs(name, tiny, sma
     source = Source(catalog.DEFAULT_MODEL, "tiny", json.loads((tiny() / "config.json").read_text()))
     open_store().put(model_prefix(source.name) + "source", source)
     monkeypatch.setattr(Source, "folder", lambda _: tiny())
-    monkeypatch.setattr("rasteer_core.study.load_task", lambda name, *_, **__: replace(small_task(2), name=name))
+    # A circuit needs counterfactuals that the model follows.
+    task = telling_task(tiny()) if name == "Study.circuit" else small_task(2)
+    monkeypatch.setattr("rasteer_core.study.load_task", lambda name, *_, **__: replace(task, name=name))
     names = {kind.__name__: kind for kind in PUBLIC + RETURNED}
     names |= {"study": Study(), "plan": Plan(source.name, {"L1H1": 1.5})}
     (example,) = doctest.DocTestFinder(recurse=False).find(documented, name, globs=names)

@@ -100,11 +100,7 @@ class Effects(Displayed, Result):
         )
 
     def procedure(self) -> str:
-        """What was done, for a methods paragraph.
-
-        >>> study.effects(prompts=8).procedure()
-        "On 8 training prompts ..."
-        """
+        """What was done, for a methods paragraph."""
         done = (
             f"On {counted(self.prompts, 'training prompt')} we measured each head's and neuron's direct logit "
             "attribution, and the gradient of the logit difference with respect to its scale, as means with standard "
