@@ -19,9 +19,10 @@ from rasteer_core.analyses.explain.explanation import Explanation
 from rasteer_core.analyses.explain.verdict import diagnose, ladder_heads
 from rasteer_core.analyses.fit.fit import Fit, fit
 from rasteer_core.analyses.fit.rivals import can_be_fitted, closes_brackets, early_closes, token_biases
-from rasteer_core.analyses.inspect.inspection import Inspection, inspect
+from rasteer_core.analyses.inspect.examples import Profile, profile
+from rasteer_core.analyses.inspect.inspection import Inspection, inspect_closely
 from rasteer_core.analyses.mechanism.contrasts import chosen_answers
-from rasteer_core.analyses.mechanism.mechanism import Mechanism, Tuning, mechanism, top_heads, tuning
+from rasteer_core.analyses.mechanism.mechanism import Mechanism, mechanism, top_heads
 from rasteer_core.analyses.mechanism.survey import Survey
 from rasteer_core.analyses.probe.probe import Probe, probe
 from rasteer_core.analyses.scan.pace import announce_scan
@@ -470,10 +471,12 @@ class Study:
         *,
         expect: str | None = None,
         against: str | None = None,
+        query: int | None = None,
+        key: int | None = None,
     ) -> Inspection: ...
 
     @overload
-    def inspect(self, component: str, *, plan: Plan | None = None, by: str | None = None) -> Tuning: ...
+    def inspect(self, component: str, *, plan: Plan | None = None, by: str | None = None) -> Profile: ...
 
     @notebook_progress()
     def inspect(
@@ -484,8 +487,10 @@ class Study:
         *,
         expect: str | None = None,
         against: str | None = None,
+        query: int | None = None,
+        key: int | None = None,
         by: str | None = None,
-    ) -> Inspection | Tuning:
+    ) -> Inspection | Profile:
         """Look closely at one component, on one prompt or over the whole task.
 
         Args:
@@ -494,24 +499,30 @@ class Study:
             plan: What to steer with.
             expect: The right continuation. By default it is the task's answer, or the open brackets' closers.
             against: The rival. By default it is the likeliest other token.
+            query: For a head, the position that attends, with BOS at 0. By default it is the last.
+            key: The position attended to. By default it is the query's favourite after the first.
             by: With no prompt, the factor to go by. By default it is the one that decides the answer.
 
         Returns:
-            On a prompt, its three effects, the tokens that it promotes, its pathways, and a head's attention.
-            With none, its lens logits against the factor, and where a head attends.
+            On a prompt, its three effects, the tokens that it promotes, its pathways, and where and why a head
+            attends. With none, its lens logits against the factor, where a head attends, and the text that it fires on.
 
         >>> list(study.inspect("L1H1", "print(str(42").through)
         ['name', 'change', 'opens']
         """
         setup = self._setup
         require_type("The component", component, str, "a name such as L9H10")
-        if (by is not None) if prompt is not None else (expect, against) != (None, None):
-            raise RasteerError("Give a prompt, with any `expect` and `against`, or else no prompt and any factor `by`.")
+        if (by is not None) if prompt is not None else (expect, against, query, key) != (None,) * 4:
+            raise RasteerError("`expect`, `against`, `query` and `key` go with a prompt, and `by` goes with none.")
+        require_type("The query", query, int | None, "a position")
+        require_type("The key", key, int | None, "a position")
         if prompt is None:
-            result = tuning(setup, setup.shape.find(component).name, by, setup.intervention_of(plan)).compute()
+            result = profile(setup, setup.shape.find(component), by, setup.intervention_of(plan)).compute()
             return replace(result, survey=self._noted(result.survey))
         ask = Ask(prompt, expect, against).on(setup.task)
-        return inspect(setup, setup.shape.find(component), ask, setup.intervention_of(plan)).compute()
+        return inspect_closely(
+            setup, setup.shape.find(component), ask, setup.intervention_of(plan), query, key
+        ).compute()
 
     @notebook_progress()
     def best_plan(self, *, kind: str = "heads", quick: bool = False, scoring: Scoring | None = None) -> Plan:

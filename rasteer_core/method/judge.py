@@ -7,8 +7,9 @@
    differ. Otherwise it is the first that the model would not say or, if it says them all, the one with the least lead.
 4. The margin there is logit(expected) − logit(rival). Unless one is chosen, the rival is the wrong answer's token, or
    else the best token that is not right. Choosing a rival never changes who is right.
-5. On a typed prompt with nothing given as expected, the answer is the closers that its brackets call for. One token
-   that begins with them all and closes nothing more, such as `):`, is right too.
+5. On a typed prompt the answer is by default the closers that its brackets call for. Whenever it is those, one token
+   that begins with them all and closes nothing more, such as `):`, is right too. If they take several tokens, a mistake
+   is explained at the token that closes most, so that closing fewer never counts as the better choice.
 6. Where closers are expected, the outcome is *right* if the model is. If not, it is *late* where the line that the
    model goes on to write balances, and otherwise *wrong*.
 """
@@ -64,7 +65,7 @@ def read_step(row: Row, fed: Tokens, logits: Logits, candidates: Sequence[int] =
     restricted = int(candidates[int(logits[candidates].argmax())]) if len(candidates) else said
     # Where every answer is one token, the normaliser cancels out of all comparisons.
     normaliser = log_sum_exp(logits) if keep_logits or len(row.prefixes) > 1 else 0.0
-    read = (*right, *wrong, *next_tokens((row.rival,), fed), best_other)
+    read = (*right, *wrong, *next_tokens((row.rival, row.explained), fed), best_other, said)
     kept = logits if keep_logits else {token: float(logits[token]) for token in read}
     return Step(said, restricted, best_other, kept, normaliser)
 
@@ -102,18 +103,25 @@ class Judgement:
     def deciding(self) -> Decision:
         """Steps 3 and 4."""
         rival = self.row.rival or self.wrong_answer
-        fed = shared_start(self.answer, rival)
-        if fed in (self.answer, rival):  # there is no rival, or it is the very token that the row accepted
+        answer = self.answer
+        if self.row.explained and (rival or not self.is_right):
+            answer = self.row.explained
+            rival = rival or self._greedy((answer,))
+        fed = shared_start(answer, rival)
+        if fed in (answer, rival):  # there is no rival, or it is the very token that the row accepted
             return self._weakest_token()
-        return self.between(fed, [self.answer[len(fed)]], [rival[len(fed)]])
+        return self.between(fed, [answer[len(fed)]], [rival[len(fed)]])
 
     def says_a_right_answer(self, among_candidates: bool = False) -> bool:
         return self.said(among_candidates) in self._right
 
     def said(self, among_candidates: bool = False) -> Tokens:
         """Greedy decoding, up to the end of a right answer or the first token that leaves them all."""
+        return self._greedy(self._right, among_candidates)
+
+    def _greedy(self, answers: tuple[Tokens, ...], among_candidates: bool = False) -> Tokens:
         tokens: Tokens = ()
-        while tokens not in self._right and next_tokens(self._right, tokens):
+        while tokens not in answers and next_tokens(answers, tokens):
             step = self.steps[tokens]
             tokens += (step.said_among_candidates if among_candidates else step.said,)
         return tokens

@@ -33,11 +33,14 @@ class Row:
     rival: Tokens = ()
     # Whether a first token is a whole right answer, though `right` does not list it.
     accepts: Callable[[int], bool] = lambda _: False
+    # The answer's tokens as they are explained, where those that are judged would mislead.
+    explained: Tokens = ()
 
     @cached_property
     def prefixes(self) -> list[Tokens]:
         """All that the model is fed after the prompt, to judge every token of every answer."""
-        prefixes = (answer[:length] for answer in self.right + self.wrong for length in range(len(answer)))
+        answers = (*self.right, *self.wrong, self.explained)
+        prefixes = (answer[:length] for answer in answers for length in range(len(answer)))
         return list(dict.fromkeys([(), *prefixes]))
 
     def after(self, fed: Tokens) -> Position:

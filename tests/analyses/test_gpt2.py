@@ -155,11 +155,31 @@ def test_the_verdicts(rasteer):
     assert not four["line"]["balanced"]
 
 
+def test_typing_the_closers_that_are_due_changes_nothing(gpt2):
+    prompt = "foo(a);\nfoo(b);\nfoo(c"
+    for expect in (None, ")"):
+        found = gpt2.explain(prompt, expect=expect)
+        assert (found.said, found.bracket_outcome, found.verdict) == (");", "right", "right")
+    chosen = gpt2.explain(prompt, expect=")", against=");")
+    assert (chosen.expected, chosen.rival, chosen.is_right) == (")", ");", True)
+    assert chosen.margin < 0
+
+
+@pytest.mark.parametrize("task", ["parentheses", "deep-parentheses"])
+def test_five_brackets_are_explained_at_the_token_that_closes_most(gpt2, task):
+    setup = setup_of(gpt2).on_task(load_task(task))
+    prompt = "print(str(str(str(str(42" if task == "parentheses" else setup.task.split("test")[0].prompt
+    found = explain(setup, Ask(prompt)).compute()
+    assert (found.answer, found.is_right, found.expected, found.rival) == (")))))", False, "))))", found.predicted)
+    assert found.margin < 0
+    if task == "parentheses":
+        assert list(group_parts(found, setup.task, gpt2.scan(), None).groups)[:2] == ["Heads", "MLPs"]
+
+
 def test_typed_prompts_are_judged_fairly(gpt2):
     found = gpt2.explain("for i in range(10")
     assert (found.verdict, found.expected) == ("right", "):")
     assert found.margin > 0
-    assert gpt2.explain("for i in range(10", expect=")").verdict != "right"
     one_too_many, six = (gpt2.explain(prompt) for prompt in ("print(len(list(range(10", "print(str(str(str(str(42"))
     assert (one_too_many.line.text, one_too_many.line.balanced) == (")))));", False)
     assert one_too_many.bracket_outcome == "wrong"

@@ -29,6 +29,10 @@ _VERSIONS = {
 _CORRECTED_FINDINGS = ("verdicts", "guard", "controls", "as-published", "patching", "sensitivity", "direct")
 _IGNORED_THE_TASK = ("transfer", "fitted-transfer", "arithmetic")
 _EXTENDED_FINDINGS = ("few-heads", "baselines")
+_JUDGED_PROMPTS = (
+    *("board-row", "explanation", "inspection", "interventions", "layer-lens", "mlp-inspection", "prediction"),
+    "sensitivity",
+)
 _SAMPLED = (
     *("ablation", "activity", "baseline", "best-plan", "carrying", "circuit", "component-effects", "constants"),
     *("contrast", "cut-edge", "edge-scores", "effects", "experiment", "fit", "survey"),
@@ -65,7 +69,15 @@ def _version(result: str, settings: Settings, task: Task) -> int:
             return 3
         is_corrected = settings["name"] in _CORRECTED_FINDINGS or settings.get("ranking") in _CORRECTED_FINDINGS
         return 2 if is_corrected or len(task.answers) < len(task.subtasks) else 1
-    return _VERSIONS.get(result, 1)
+    return _VERSIONS.get(result, 1) + (result in _JUDGED_PROMPTS and _has_new_closers(settings, task))
+
+
+def _has_new_closers(settings: Settings, task: Task) -> bool:
+    """Whether the closers that are due were typed as expected, or may take several tokens."""
+    due = expected_closers(settings["prompt"])[0]
+    if due is None or (settings["prompt"] in task.rows_of and task.long_answers == "refuse"):
+        return False
+    return settings.get("expect") == due or len(due) > 1
 
 
 def _with_released_recipes(settings: Settings) -> list[Settings]:

@@ -8,12 +8,15 @@ from cachetools import LRUCache, cached
 
 from rasteer_core.analyses.common.setup import Setup
 from rasteer_core.errors import RasteerError, require_type
-from rasteer_core.method.row import Row, can_be_told_apart
+from rasteer_core.method.row import Row, Tokens, can_be_told_apart
 from rasteer_core.tasks.brackets import closes_exactly, expected_closers
 from rasteer_core.tasks.encoding import Encoder
 from rasteer_core.tasks.files import needs_space
 from rasteer_core.tasks.task import Example, Task
 from rasteer_core.text.labels import quoted
+
+# No tokenizer has a token of more closers.
+_LONGEST_RUN = 16
 
 
 @dataclass(frozen=True)
@@ -94,17 +97,34 @@ def encode_ask(setup: Setup, ask: Ask) -> TypedRow:
     due, bracket_warnings = expected_closers(ask.prompt)
     warnings = []
     is_row = ask.prompt in task.rows_of
+    if due is not None and example.right == (due,) and not row.wrong:
+        row = replace(row, explained=_most_closers_first(encoder, example.prompt, row, due))
     if ask.expect is None and not is_row:
         warnings += bracket_warnings
+    if ask.expect in (None, due) and not is_row:
+        row = replace(row, right=tuple(dict.fromkeys(filter(None, (*row.right, row.explained)))))
         row = replace(row, accepts=lambda token: due is None or closes_exactly(due, tokenizer.decode([token])))
     if not is_row and setup.task.examples[0].own_texts:
         warnings.append("This prompt is none of the task's rows, so the task's template and shots were not applied.")
     if ask.against is not None:
         row = replace(row, rival=encoder.answer(example.prompt, row.prompt, ask.against)[0])
+        if ask.expect is not None and not is_row:  # the margin is between the two texts, whatever else is right
+            row = replace(row, explained=row.explained or row.right[0])
         if not can_be_told_apart(row.right, (row.rival,)):
             raise RasteerError("The rival has the same tokens as a right answer, as far as it goes. Choose another.")
     warnings += _text_warnings(encoder, row, example, ask)
     return TypedRow(row, warnings, example.answer in task.answers, example.answer == due)
+
+
+def _most_closers_first(encoder: Encoder, prompt: str, row: Row, closers: str) -> Tokens:
+    """The closers in the longest tokens first, if the tokenizer has them otherwise: GPT-2's five are `))` and `)))`."""
+    tokens: Tokens = ()
+    while closers:
+        starts = (closers[:length] for length in range(min(len(closers), _LONGEST_RUN), 0, -1))
+        start = next((text for text in starts if len(encoder.answer(prompt, row.prompt, text)[0]) == 1), closers)
+        tokens += encoder.answer(prompt, row.prompt, start)[0]
+        closers = closers.removeprefix(start)
+    return () if tokens == row.right[0] or len(tokens) > len(row.right[0]) else tokens
 
 
 def _text_warnings(encoder: Encoder, row: Row, example: Example, ask: Ask) -> list[str]:

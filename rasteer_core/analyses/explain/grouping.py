@@ -84,11 +84,14 @@ class Grouping:
 def group_parts(explanation: Explanation, task: Task, scan: Scan | None, scoring: Scoring | None) -> Grouping:
     if scan is None:
         return Grouping(explanation, None, None)
-    holders = [i for i, tokens in enumerate(scan.answers) if explanation.subject_id in tokens]
-    if (example := task.by_prompt.get(explanation.prompt)) and scan.subtasks.index(example.subtask) in holders:
-        holders = [scan.subtasks.index(example.subtask)]
-    known = explanation.expected is not None and len(holders) == 1
-    return Grouping(explanation, scan.rank(scoring), holders[0] if known else None)
+    # A token of a longer answer may be another sub-task's whole answer, so the whole answers are compared too.
+    holders = {example.subtask for example in task.examples if explanation.answer in example.right}
+    if (own := task.by_prompt.get(explanation.prompt)) and (own.subtask in holders or task.needs_tokenizer):
+        holders = {own.subtask}
+    places = [
+        i for i, name in enumerate(scan.subtasks) if name in holders and explanation.subject_id in scan.answers[i]
+    ]
+    return Grouping(explanation, scan.rank(scoring), places[0] if len(places) == 1 else None)
 
 
 def waterfalls(groupings: Mapping[str, Grouping], opened: str | None = None) -> dict[str, pd.DataFrame]:

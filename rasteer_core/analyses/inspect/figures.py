@@ -1,4 +1,4 @@
-"""Figures about one head or neuron."""
+"""Figures about one head or neuron, and about where all the heads attend."""
 
 from collections.abc import Sequence
 
@@ -7,6 +7,7 @@ import pandas as pd
 import plotly.graph_objects as go
 from jaxtyping import Float
 
+from rasteer_core.components import Shape
 from rasteer_core.drawing.style import (
     AGAINST,
     FOR,
@@ -14,9 +15,11 @@ from rasteer_core.drawing.style import (
     STEERED,
     UNSTEERED,
     Chart,
+    cells,
     colour_axis,
     finish,
     grid_axis,
+    head_grid,
     panels,
     run_labels,
     signed_bars,
@@ -28,6 +31,8 @@ from rasteer_core.text.labels import plain_html
 
 _MOST_POSITIONS = 32
 _NODES = 4
+_ATTENTION = colour_axis([[0, translucent(UNSTEERED, 0.05)], [1, UNSTEERED]], 0, 1, "Attention", tickformat=".0%")
+_TYPE_COLOURS = {"previous-token": "#56B4E9", "duplicate-token": "#F0E442", "induction": "#CC79A7"}
 
 
 def token_logits(top: pd.DataFrame, bottom: pd.DataFrame) -> Chart:
@@ -36,11 +41,14 @@ def token_logits(top: pd.DataFrame, bottom: pd.DataFrame) -> Chart:
 
 
 def attention(
-    tokens: Sequence[str], pattern: Float[np.ndarray, "query key"], in_template: Sequence[bool] | None = None
+    tokens: Sequence[str],
+    pattern: Float[np.ndarray, "query key"],
+    in_template: Sequence[bool] | None = None,
+    chosen: tuple[int, int] | None = None,
 ) -> Chart:
     """Token × token. A long prompt shows its last tokens, and the tokens that they attend to most.
 
-    A run of a chat template's tokens is read as one, and reads as its last token does.
+    A run of a chat template's tokens is read as one, and reads as its last token does. The `chosen` cell is framed.
     """
     runs = token_runs(len(tokens), in_template)
     first = len(tokens) - len(pattern)
@@ -50,29 +58,91 @@ def attention(
     keys = np.sort(np.argsort(-rows.max(0), kind="stable")[:_MOST_POSITIONS]).tolist()
     across = run_labels(tokens, [runs[key] for key in keys], 13)
     down = run_labels(tokens, readers, 13)
-    hover = [[f"{query} reads {key}" for key in across] for query in down]
-    heatmap = go.Heatmap(
-        z=rows[:, keys],
-        text=hover,
-        hovertemplate="%{text}: %{z:.0%}<extra></extra>",
-        xgap=1,
-        ygap=1,
-        coloraxis="coloraxis",
-    )
-    cells = [
+    shown = rows[:, keys]
+    hover = np.array([f"{down[row]} reads {across[key]}: {share:.0%}" for (row, key), share in np.ndenumerate(shown)])
+    # A click names a query and a key. Of a folded run, that is the token that gets most attention.
+    names = [f"{query} {max(runs[key], key=pattern[query - first].__getitem__)}" for query in queries for key in keys]
+    figure = go.Figure(cells(shown, np.array(names), hover, coloraxis="coloraxis"))
+    for name in {f"{chosen[0]} {chosen[1]}"} & set(names) if chosen else ():
+        row, column = divmod(names.index(name), len(keys))
+        box = {"x0": column - 0.5, "x1": column + 0.5, "y0": row - 0.5, "y1": row + 0.5}
+        figure.add_shape(type="rect", line={"color": FOR, "width": 3}, **box)
+    table = [
         (query, tokens[query], runs[key][0], "".join(tokens[i] for i in runs[key]), row[key])
         for query, row in zip(queries, rows, strict=True)
         for key in keys
     ]
     return finish(
         "attention",
-        go.Figure(heatmap),
-        pd.DataFrame(cells, columns=["position", "token", "read_position", "read_token", "attention"]),
+        figure,
+        pd.DataFrame(table, columns=["position", "token", "read_position", "read_token", "attention"]),
         220 + 18 * len(rows),
-        xaxis=grid_axis(len(keys), "Token that is read", across) | {"tickangle": -90},
-        yaxis=grid_axis(len(rows), "Token that reads", down) | {"range": [len(rows) - 0.5, -0.5]},
-        coloraxis=colour_axis([[0, translucent(UNSTEERED, 0.05)], [1, UNSTEERED]], 0, 1, "Attention", tickformat=".0%"),
+        xaxis=grid_axis(len(keys), "Key: the token that is read", across) | {"tickangle": -90},
+        yaxis=grid_axis(len(rows), "Query: the token that reads", down) | {"range": [len(rows) - 0.5, -0.5]},
+        coloraxis=_ATTENTION,
     )
+
+
+def every_head(attention: Float[np.ndarray, "layer head query key"], starts: Sequence[int]) -> Chart:
+    """A small map for each head, in one heatmap: hundreds of panels would take seconds to draw."""
+    layers, heads, size, _ = attention.shape
+    gap = max(1, size // 8)
+    side = size + gap
+    tiles = np.full((layers, heads, side, side), np.nan, np.float32)
+    # Rows run upwards, and each small map reads downwards as the large one does.
+    tiles[..., :size, :size] = np.where(np.tri(size), attention, np.nan)[..., ::-1, :]
+    mosaic = go.Heatmap(
+        z=tiles.transpose(0, 2, 1, 3).reshape(layers * side, heads * side),
+        x0=(1 - size) / 2 / side,
+        y0=(1 - size) / 2 / side,
+        dx=1 / side,
+        dy=1 / side,
+        hoverinfo="skip",
+        coloraxis="coloraxis",
+    )
+    names = np.array([f"L{layer}H{head}" for layer, head in np.ndindex(layers, heads)])
+    _, points = cells(attention[..., 0, 0], names, names)
+    queries, keys = np.tril_indices(size)
+    table = {
+        "name": names.repeat(len(keys)),
+        "position": np.tile(np.take(starts, queries), len(names)),
+        "read_position": np.tile(np.take(starts, keys), len(names)),
+        "attention": attention[..., queries, keys].ravel(),
+    }
+    # Beside the first token's share most attention is small, so the colour rises fast.
+    shades = [[0, translucent(UNSTEERED, 0.14)], [0.3, translucent(FOR, 0.75)], [1, FOR]]
+    return finish(
+        "every-head-attention",
+        go.Figure([mosaic, points]),
+        pd.DataFrame(table),
+        110 + layers * max(24, min(60, 760 // heads)),
+        xaxis=grid_axis(heads, "Head"),
+        yaxis=grid_axis(layers, "Layer", most=40),
+        coloraxis=_ATTENTION | {"colorscale": shades},
+        hoverdistance=-1,
+    )
+
+
+def head_types(table: pd.DataFrame, shape: Shape) -> Chart:
+    """Layer × head, from `HeadTypes.table`. A cell has its type's colour and first letter."""
+    scores = table.drop(columns="type")
+    best = head_grid(scores.max(axis=1), shape)
+    types = head_grid(table["type"], shape)
+    words = "{}: previous token {:.0%}, duplicate token {:.0%}, induction {:.0%}"
+    hover = np.array([words.format(*row) for row in scores.itertuples()])
+    faint = {"colorscale": [[0, translucent(UNSTEERED, 0.1)], [1, translucent(UNSTEERED, 0.1)]], "showscale": False}
+    ground, points = cells(best, table.index.to_numpy(), hover, **faint)
+    figure = go.Figure(ground)
+    for title, colour in _TYPE_COLOURS.items():
+        own = types == title
+        text = np.where(own, title[0].upper(), "")
+        look = {"colorscale": [[0, colour], [1, colour]], "showscale": False, "xgap": 1, "ygap": 1}
+        figure.add_heatmap(z=np.where(own, best, np.nan), text=text, texttemplate="%{text}", hoverinfo="skip", **look)
+        key = {"symbol": "square", "size": 12, "color": colour}
+        figure.add_scatter(x=[None], y=[None], mode="markers", marker=key, name=f"{title[0].upper()}: {title}")
+    axes = {"xaxis": grid_axis(shape.heads, "Head"), "yaxis": grid_axis(shape.layers, "Layer")}
+    height = min(640, 170 + 20 * shape.layers)
+    return finish("head-types", figure.add_trace(points), table.reset_index(), height, 56, showlegend=True, **axes)
 
 
 def margin_by_scale(table: pd.DataFrame, now: float) -> Chart:

@@ -1,6 +1,6 @@
 """A close look at one head, neuron or MLP."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -9,16 +9,23 @@ import pandas as pd
 
 from rasteer_core.analyses.common.display import Displayed
 from rasteer_core.analyses.common.parts import Charts, by_component
-from rasteer_core.analyses.common.query import Query
+from rasteer_core.analyses.common.query import Derivation, Query, derived
 from rasteer_core.analyses.common.question import Ask
 from rasteer_core.analyses.common.setup import Result, Setup
 from rasteer_core.analyses.explain.explanation import Explanation, explain, sensitivity
 from rasteer_core.analyses.explain.figures import sources
 from rasteer_core.analyses.inspect import figures, passes
+from rasteer_core.analyses.inspect.attention import (
+    FEWEST_TOKENS,
+    SEQUENCES,
+    AttentionScore,
+    attention_score,
+    head_types,
+)
 from rasteer_core.components import Component
 from rasteer_core.drawing.style import signed_bars
 from rasteer_core.engine import lazy
-from rasteer_core.errors import OutOfMemoryError
+from rasteer_core.errors import OutOfMemoryError, RasteerError
 from rasteer_core.intervention import UNSTEERED, Intervention
 from rasteer_core.method.reading import FILTER_RANK
 
@@ -45,6 +52,9 @@ class Inspection(Displayed, Result):
         fed_by: The gradient of its part with respect to each earlier head's and MLP's scale.
         attention: For a head, token × token.
         sources: For a head, its part by the token that it was read from.
+        attention_score: For a head and two tokens, the key's `lead` over the other tokens, split by who wrote the
+            `query` and by who wrote the `key`.
+        head_type: For a head, its `previous_token`, `duplicate_token` and `induction` scores.
         neurons: For an MLP, its neurons of largest direct effect.
 
     >>> study.inspect("L1H1", "print(str(42").margins["scale"].tolist()[:3]
@@ -65,6 +75,9 @@ class Inspection(Displayed, Result):
     fed_by: pd.DataFrame | None = None
     sources: list[float] | None = None
     neurons: pd.DataFrame | None = None
+    # These are stored apart, and `inspect_closely` fills them in.
+    attention_score: AttentionScore | None = None
+    head_type: dict[str, float] | None = None
     warnings: list[str] = field(default_factory=list)
 
     @property
@@ -96,6 +109,27 @@ class Inspection(Displayed, Result):
             words += f", and multiplying it by {NUDGE} moves the margin by {self.through['change'].sum():+.2f}"
         return f"{words}.", pd.DataFrame([effects]).round(3)
 
+    def procedure(self) -> str:
+        sentences = [
+            f"We examined {self.name} on one prompt, by the logit difference between two fixed tokens. We took its "
+            "direct logit attribution, with the final norm's divisor held at its true value."
+        ]
+        if self.margins is not None:
+            scales = self.margins["scale"]
+            sentences.append(
+                f"We ran the model with its output multiplied at every position by each of {len(scales)} scales from "
+                f"{scales.min():g} to {scales.max():g}; its total effect is that of zero ablation."
+            )
+        if score := self.attention_score:
+            sentences.append(
+                f"We took its attention score from position {score.query_position} to {score.key_position}, less the "
+                "mean score of the other visible tokens after the first. With the norms' divisors held, we split that "
+                "by the earlier components that wrote the query, and by those that wrote the keys."
+            )
+        if self.head_type:
+            sentences.append(f"Its type is its mean attention on {SEQUENCES} sequences of random tokens said twice.")
+        return " ".join(sentences)
+
     def charts(self) -> Charts:
         named: Charts = {}
         if self.through is not None and self.margins is not None:
@@ -111,6 +145,8 @@ class Inspection(Displayed, Result):
             named["attention"] = partial(figures.attention, self.tokens, self.attention, self.in_template)
         if self.sources is not None and self.tokens:
             named["sources"] = partial(sources, self.tokens, self.sources, self.in_template)
+        if self.attention_score is not None:
+            named |= {side: partial(self.attention_score.chart, side) for side in ("query", "key")}
         if self.neurons is not None:
             names = self.neurons["name"].tolist()
             named["neurons"] = partial(signed_bars, "neurons", names, self.neurons, "part", "Direct effect")
@@ -166,6 +202,29 @@ def inspect(setup: Setup, component: Component, ask: Ask, active: Intervention =
 
     settings = ask.settings(component=name, **(active.settings if active else {}))
     return setup.query("mlp-inspection" if component.kind == "mlp" else "inspection", settings, Inspection, run)
+
+
+@derived
+def inspect_closely(
+    setup: Setup, component: Component, ask: Ask, active: Intervention, query: int | None, key: int | None
+) -> Derivation[Inspection]:
+    """With a head's type, and why its `query` attends to the `key`."""
+    is_asked = (query, key) != (None, None)
+    if is_asked and component.kind != "head":
+        raise RasteerError(f"{component.name} does not attend, so it has no query or key. Name a head, such as L9H10.")
+    seen = yield from inspect(setup, component, ask, active)
+    if component.kind != "head":
+        return seen
+    types = yield from setup.if_possible(head_types(setup, active))
+    score = None
+    scoring = attention_score(setup, component, ask, active, query, key)
+    if is_asked:
+        score = yield from scoring
+    elif len(seen.tokens or ()) >= FEWEST_TOKENS:
+        score = yield from setup.if_possible(scoring)
+    lacking = [] if types else ["Its type, and who wrote its attention score, need the weights."]
+    head_type = types.of(component) if types else None
+    return replace(seen, attention_score=score, head_type=head_type, warnings=[*seen.warnings, *lacking])
 
 
 def _changes(setup: Setup, before: Explanation, nudged: Intervention) -> pd.DataFrame:

@@ -284,9 +284,11 @@ def evaluate(
 
 
 @derived
-def mistakes(setup: Setup, limit: int | None = None) -> Derivation[list[tuple[Example, str]]]:
-    """The test examples that the unsteered model gets wrong, each with what it said."""
-    run = yield from outcomes(setup, UNSTEERED, "test", limit)
+def mistakes(
+    setup: Setup, limit: int | None = None, intervention: Intervention = UNSTEERED
+) -> Derivation[list[tuple[Example, str]]]:
+    """The test examples that the model gets wrong, each with what it said."""
+    run = yield from outcomes(setup, intervention, "test", limit)
     examples = yield from _readable_examples(setup)
     return [(examples[run.example[index]], run.said[index]) for index in np.flatnonzero(~run.correct)]
 

@@ -4,8 +4,9 @@ from argparse import ArgumentParser, Namespace
 
 import pandas as pd
 
+from rasteer_core.analyses.inspect.attention import type_sentence
+from rasteer_core.analyses.inspect.examples import Profile
 from rasteer_core.analyses.inspect.inspection import NUDGE, Inspection
-from rasteer_core.analyses.mechanism.mechanism import Tuning
 from rasteer_core.cli.inputs import plan_of, prompt_of, study_of
 from rasteer_core.cli.output import Output, records
 from rasteer_core.text.labels import token_label
@@ -23,39 +24,60 @@ OPTIONS = "model prompt? pair json run task plan"
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("component", metavar="COMPONENT", help="such as L9H10, L6N705 or MLP8")
     parser.add_argument(
+        "--query", type=int, metavar="I", help="the position that attends (BOS is 0; default: the last)"
+    )
+    parser.add_argument(
+        "--key", type=int, metavar="J", help="the position attended to (default: the query's favourite)"
+    )
+    parser.add_argument(
         "--by", metavar="FACTOR", help="with no prompt, what its logits and attention are shown against"
     )
 
 
 def run(arguments: Namespace) -> Output:
     prompt, plan = prompt_of(arguments), plan_of(arguments)
-    options = {name: getattr(arguments, name) for name in ("expect", "against", "by")}
+    options = {name: getattr(arguments, name) for name in ("expect", "against", "query", "key", "by")}
     found = study_of(arguments).inspect(arguments.component, prompt, plan, **options)
-    return _over_the_task(found) if isinstance(found, Tuning) else _on_a_prompt(found)
+    return _over_the_task(found) if isinstance(found, Profile) else _on_a_prompt(found)
 
 
-def _over_the_task(found: Tuning) -> Output:
-    fields = {name: getattr(found, name) for name in ("name", "by", "phrase", "explains", "provenance")}
-    fields |= {"tuning": records(found.tuning), "attends": records(found.attends)}
+def _over_the_task(found: Profile) -> Output:
+    fields = {
+        name: getattr(found, name)
+        for name in ("name", "by", "phrase", "explains", "head_type", "methods", "provenance")
+    }
+    fields |= {"tuning": records(found.tuning), "attends": records(found.attends), "examples": records(found.examples)}
     sentence, logits = found.summary()
     shown: list[str | pd.DataFrame] = [sentence, "Its lens logits, centred over the candidates:", logits]
     if found.attends is not None:
         shares = found.attends.pivot_table("share", "role", "level", sort=False).map("{:.0%}".format)
         shown += [f"Where it attends, by {found.by}:", shares.rename_axis(columns=None).reset_index()]
-    return Output(fields, shown, found.survey.notes)
+    if found.head_type:
+        shown.append(type_sentence(found.head_type))
+    if found.examples is not None:
+        shown += ["It fires most at the «marked» tokens:", found.examples[["source", "activation", "context"]].round(2)]
+    return Output(fields, shown, [*found.survey.notes, *filter(None, [found.extent])])
 
 
 def _on_a_prompt(found: Inspection) -> Output:
     fields = {
         name: getattr(found, name)
-        for name in ("name", "part", "sensitivity", "total_effect", "tokens", "warnings", "provenance")
+        for name in ("name", "part", "sensitivity", "total_effect", "tokens", "warnings", "methods", "provenance")
     }
     fields |= {name: records(getattr(found, name)) for name in ("margins", *_TABLES)}
     if found.attention is not None:
         fields |= {"attention": found.attention.tolist(), "sources": found.sources}
+        fields |= {"head_type": found.head_type, "attention_score": None}
     shown: list[str | pd.DataFrame] = [*found.summary()]
     for name, title in _TABLES.items():
         if (table := getattr(found, name)) is not None:
             table = table.head(_SHOWN_ROWS).drop(columns="opens", errors="ignore").round(3)
             shown += [title, table.assign(token=table["token"].map(token_label)) if "token" in table else table]
+    if found.head_type:
+        shown.append(type_sentence(found.head_type))
+    if score := found.attention_score:
+        plain = {name: getattr(score, name) for name in ("lead", "query_position", "key_position", "attention")}
+        fields["attention_score"] = plain | {"query": records(score.query), "key": records(score.key)}
+        shown += [score.sentence, "Who wrote the query:", score.query.head(_SHOWN_ROWS).round(3)]
+        shown += ["Who wrote the keys:", score.key.head(_SHOWN_ROWS).round(3)]
     return Output(fields, shown, found.warnings)

@@ -72,9 +72,9 @@ def last_line(prompt: str) -> str:
 
 
 def gallery(visit: Visit) -> None:
-    heading("Prompts that this model gets wrong")
-    setup = visit.setup
-    found = visit.later("Finding the model's mistakes", mistakes(setup))
+    plan = visit.intervention
+    heading(f"Prompts that this model gets wrong{' with the plan' if plan else ''}")
+    found = visit.later("Finding the model's mistakes", mistakes(visit.setup, intervention=plan))
     if found is None:
         return
     note(f"It gets {counted(len(found), 'test prompt')} wrong." if found else "It gets every test prompt right.")

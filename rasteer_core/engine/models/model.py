@@ -32,6 +32,7 @@ class Model:
     def __init__(self, bridge: Any, modules: Modules, tokenizer: Tokenizer, sizes: Sizes) -> None:
         self._bridge = bridge
         self._hook_points = dict(bridge.hook_dict)
+        self.hook_names = self._hook_points.keys()
         self.modules = modules
         self.tokenizer = tokenizer
         self.sizes = sizes
