@@ -37,7 +37,7 @@ def test_the_examples_are_the_strongest_places_under_a_plan(tiny, kind):
         # Llama's neurons are gated, and fire with either sign.
         strength = np.abs if kind == "llama" else np.asarray
         peaks = sorted((strength(activity(name, text))[1:].max() for text in fired.texts["code"]), reverse=True)
-        assert strength(found.query("source == 'code'")["activation"]) == pytest.approx(peaks[:3], abs=1e-3)
+        assert strength(found.query("source == 'code'")["activation"].to_numpy()) == pytest.approx(peaks[:3], abs=1e-3)
         # The task's prompts begin alike, and one place there is not shown three times.
         starts = {(*reference.encode(row.text)[: row.position + 1],) for row in found.itertuples()}
         assert len(starts) == len(found)

@@ -54,11 +54,12 @@ class AttentionScore(Result):
 
     @property
     def sentence(self) -> str:
+        verb = "leads" if self.lead > 0 else "trails"
         query, key = (table.loc[(np.sign(self.lead) * table["value"]).idxmax()] for table in (self.query, self.key))
         return (
             f"Token {self.query_position}, {quoted(self.query_token)}, gives {self.attention:.0%} of its attention to "
-            f"token {self.key_position}, {quoted(self.key_token)}, whose score {'leads' if self.lead > 0 else 'trails'} "
-            f"the other tokens' by {abs(self.lead):.2f}. In the query the largest part of that is from "
+            f"token {self.key_position}, {quoted(self.key_token)}, whose score {verb} the other tokens' by "
+            f"{abs(self.lead):.2f}. In the query the largest part of that is from "
             f"{query['name']} ({query['value']:+.2f}), and in the keys from {key['name']} ({key['value']:+.2f})."
         )
 

@@ -56,7 +56,8 @@ def _over_the_task(found: Profile) -> Output:
         shown.append(type_sentence(found.head_type))
     if found.examples is not None:
         shown += ["It fires most at the «marked» tokens:", found.examples[["source", "activation", "context"]].round(2)]
-    return Output(fields, shown, [*found.survey.notes, *filter(None, [found.extent])])
+    notes = [*found.survey.notes, *filter(None, [found.extent])]
+    return Output(fields | {"warnings": notes}, shown, notes)
 
 
 def _on_a_prompt(found: Inspection) -> Output:

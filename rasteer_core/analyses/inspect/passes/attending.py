@@ -28,6 +28,9 @@ from rasteer_core.engine.models.packing import Tokens, pad_rows
 from rasteer_core.engine.runner import Runner
 from rasteer_core.intervention import Intervention
 
+# TransformerLens says that a norm whose divisor is held rounds differently.
+warnings.filterwarnings("ignore", "A forward hook edited hook_scale")
+
 
 class ScoreParts(NamedTuple):
     lead: float
@@ -70,9 +73,7 @@ def score_parts(
         hooks[f"{block}hook_in"] = watch
         hooks[silenced] = lambda vectors: vectors - vectors.detach() + volume * vectors.detach()
         hooks[f"{block}attn.hook_pattern"] = finish
-        # TransformerLens says that its norm, with a divisor that a hook returns, rounds differently.
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            trace = run(runner, pad_rows([tokens], read_all=True), [intervention], record=True, hooks=hooks)
+        trace = run(runner, pad_rows([tokens], read_all=True), [intervention], record=True, hooks=hooks)
         scores = kept["attention"].log()
         lead, gradient = torch.autograd.grad(scores @ scores.new_tensor([*weights.values()]), [volume, kept["stream"]])
         direction = gradient[0].to(model.device)
