@@ -28,6 +28,7 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.explanation
 	$(BIN)/python -m benchmarks.effects
 	$(BIN)/python -m benchmarks.mechanism
+	$(BIN)/python -m benchmarks.probes
 	$(BIN)/python -m benchmarks.edges
 	$(BIN)/python -m benchmarks.sliders
 

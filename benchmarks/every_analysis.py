@@ -68,6 +68,7 @@ ANALYSES: dict[str, Callable[[Study], Any]] = {
     "effects": lambda study: study.effects(prompts=4),
     "mechanism": lambda study: study.mechanism(),
     "mechanism under a plan": lambda study: study.mechanism(plan_of(study), by="depth"),
+    "probe": lambda study: study.probe(),
     "circuit": lambda study: study.circuit(prompts=4, steps=2),
     "trace": lambda study: study.trace(PROMPT, plan_of(study), block=[2, (4, 7)]),
     "ablate to the mean": lambda study: study.ablate(["L1H1", "L2N3"], prompts=4),

@@ -7,7 +7,8 @@ from typing import Any
 
 from benchmarks.measuring import Measured, empty_cache, header, measure, require, row
 from rasteer_core import Study
-from rasteer_core.analyses.mechanism.mechanism import carrying, top_heads
+from rasteer_core.analyses.mechanism.carrying import carrying
+from rasteer_core.analyses.mechanism.mechanism import top_heads
 from rasteer_core.analyses.mechanism.survey import survey
 from rasteer_core.analyses.mechanism.words import follows_sentence, plan_works_by
 from rasteer_core.engine.models.catalog import DEFAULT_MODEL
@@ -16,9 +17,12 @@ from rasteer_core.intervention import UNSTEERED
 from rasteer_core.study import setup_of
 from rasteer_core.text.labels import size_label
 
-MOST_FOR_FIRST_PASS, MOST_FOR_CARRYING = 0.5, 1.0
+MOST_FOR_FIRST_PASS = 0.5
+MOST_FOR_CARRYING = 1.0
 ROUNDS = 5
-SCAN, FIRST_PASS, CARRYING = "A scan", "The first pass", "What heads carry"
+SCAN = "A scan"
+FIRST_PASS = "The first pass"
+CARRYING = "What heads carry"
 
 
 def one_round(model: str) -> dict[str, Measured[Any]]:

@@ -1,17 +1,29 @@
-"""Does the model know the answer, which components carry it, and what outweighs them?"""
+"""Does the model know the answer, from which layer, which components carry it, and what outweighs them?"""
 
 from dataclasses import replace
-from functools import partial
 
 import streamlit as st
 
 from rasteer_core.analyses.mechanism import words
+from rasteer_core.analyses.mechanism.component_tuning import curve_legend
 from rasteer_core.analyses.mechanism.contrasts import Answers, obstacle
 from rasteer_core.analyses.mechanism.mechanism import REST, Mechanism, mechanism, top_heads
-from rasteer_core.analyses.mechanism.tuning_words import candidate_label
+from rasteer_core.analyses.mechanism.separation import DOES_NOT_SEPARATE
 from rasteer_core.analyses.scan.scan import can_be_scanned
-from rasteer_core.dashboard.panels.factor_choice import factor_choice
-from rasteer_core.dashboard.panels.widgets import chart, heading, lead, note, prose, table, tip
+from rasteer_core.analyses.steer.evaluation import evaluate
+from rasteer_core.dashboard.panels.factor_choice import crossed_with, factor_choice, second_factor_choice
+from rasteer_core.dashboard.panels.probes import probes_panel
+from rasteer_core.dashboard.panels.widgets import (
+    chart,
+    csv_button,
+    heading,
+    in_page_words,
+    lead,
+    note,
+    prose,
+    table,
+    tip,
+)
 from rasteer_core.dashboard.state.visit import current_visit
 from rasteer_core.text.labels import plain_markdown, token_label
 
@@ -35,7 +47,7 @@ def chosen_answers() -> Answers | None:
 
 
 def pair_choice(result: Mechanism, number: int) -> None:
-    label = partial(candidate_label, result.survey)
+    label = result.survey.label
     labels = {
         place: f"{label(pair.first)} or {label(pair.second)}: {pair.finding}"
         for place, pair in enumerate(result.pairs, 1)
@@ -55,43 +67,88 @@ def open_part(name: str) -> None:
         visit.open_component(name)
 
 
+def heaps(result: Mechanism, number: int) -> None:
+    answer, *detail = result.sentences_of(number)
+    with headline:
+        lead(answer)
+        prose(" ".join(detail))
+    if len(result.pairs) > 1:
+        pair_choice(result, number)
+    chart(result.charts(number)["margins"](), result.provenance, key=str(number))
+    note(
+        "A bar counts test prompts by their margin (logit difference): the first answer's logit minus the second's. "
+        "The separation is half the distance between the two heaps, and the prior is how far their middle lies from 0. "
+        "The AUC is the chance that a blue prompt lies to the right of an orange one."
+    )
+
+
+def by_level(result: Mechanism, number: int) -> str:
+    """Returns the factor. At first it is any that has a weak level."""
+    surveyed = result.survey
+    weakest = surveyed.weakest[number]
+    heading("Is it so on every kind of prompt?", "factor")
+    with st.container(horizontal=True):
+        factor = factor_choice(visit, surveyed, "page", weakest[0] if weakest else None)
+        second_factor_choice(visit, factor)
+    if (levels := surveyed.by_factor(number, factor)) is not None:
+        st.dataframe(words.with_intervals(levels).map(lambda cell: in_page_words(str(cell))), hide_index=True)
+        csv_button("levels", levels, result.provenance, "levels")
+        if levels["auc"].isna().any():
+            note("Separation, prior and AUC compare two kinds of prompt, so a level that lacks one kind has none.")
+    both = crossed_with(visit, factor)
+    with st.container():
+        if both and (
+            found := visit.later("Measuring accuracy", evaluate(visit.setup, visit.intervention, "test", by=both))
+        ):
+            chart(found.chart(), found.provenance)
+            note(
+                f"This is {found.measure} accuracy on all of the test prompts, and not only between these two answers."
+            )
+    return factor
+
+
+def who_does_it(result: Mechanism, number: int, answers: Answers | None) -> Mechanism:
+    """Returns the result with what heads carry, once that is known."""
+    heading("Who does it", "carries", "direct effect")
+    with st.container():
+        separates = result.pairs[number].finding != DOES_NOT_SEPARATE
+        if separates and visit.ranking is None and can_be_scanned(task) and not visit.policy.restricted:
+            note("What heads carry follows the scan, so that the heads that it ranks highest can be tried too.")
+        elif separates:
+            whole = mechanism(visit.setup, visit.intervention, answers, top_heads(visit.ranking))
+            result = visit.later("Finding what heads carry", whole) or result
+    prose(result.who(number))
+    chart(result.charts(number)["parts"](), result.provenance, open_part)
+    marked = "★ marks the five heads that the scan ranks highest on this task. " if result.top_heads else ""
+    carry = "A head can carry what it does not write, by passing it to later layers. " if result.carrying else ""
+    note(f"{marked}{carry}Click a bar to open it.")
+    return result
+
+
+def what_they_compute(result: Mechanism, number: int, factor: str) -> None:
+    if not (draw := replace(result, by=factor).charts(number).get("curves")):
+        return
+    heading("What they compute", "logit lens")
+    prose(words.follows_sentence(result.survey))
+    if st.toggle(plain_markdown(f"Draw their curves against {factor}"), **visit.url.bind("curves")):
+        chart(draw(), result.provenance)
+        note(curve_legend(result.survey))
+
+
 def show(first_pass: Mechanism, answers: Answers | None) -> None:
     chosen = visit.view.pair
     number = chosen - 1 if chosen and chosen <= len(first_pass.pairs) else first_pass.leading
-    with headline:
-        lead(words.sentence(first_pass, number))
-    if len(first_pass.pairs) > 1:
-        pair_choice(first_pass, number)
-    chart(first_pass.charts(number)["margins"](), first_pass.provenance, key=str(number))
-    note(
-        "A bar counts test prompts by their margin: the first answer's logit minus the second's. The separation is "
-        "half the distance between the two heaps, and the prior is how far their middle lies from 0. The AUC is the "
-        "chance that a blue prompt lies to the right of an orange one."
-    )
-    heading("Who does it", "carries", "direct effect")
-    result = first_pass
+    heaps(first_pass, number)
     with st.container():
-        if visit.ranking is None and can_be_scanned(task) and not visit.policy.restricted:
-            note("What heads carry follows the scan, so that the paper's top five can be tried too.")
-        else:
-            whole = mechanism(visit.setup, visit.intervention, answers, top_heads(visit.ranking))
-            result = visit.later("Finding what heads carry", whole) or result
-    prose(words.who_sentence(result, number))
-    chart(result.charts(number)["parts"](), result.provenance, open_part)
-    marked = "★ marks the paper's top five heads. " if result.top_heads else ""
-    note(f"{marked}A head can carry what it does not write, by passing it to later layers. Click a bar to open it.")
-    heading("What they compute", "logit lens", "factor")
-    prose(words.follows_sentence(result.survey))
-    result = replace(result, by=factor_choice(visit, result.survey, "page"))
-    chart(result.charts(number)["curves"](), result.provenance)
-    note(
-        "These are the heads that carry most, for this pair and for the others. A curve is the score that a head's own "
-        "output gives to one answer. Later layers may pass that on or undo it."
-    )
+        probed = probes_panel(visit)
+    result = who_does_it(first_pass, number, answers)
+    what_they_compute(result, number, by_level(result, number))
     with st.expander("The numbers"):
         table("pairs", result.table, result.provenance)
         table("parts", result.parts_of(number), result.provenance)
-        for sentence in words.notes(result):
+        if probed:
+            table("probes-by-class", probed.by_class, probed.provenance)
+        for sentence in result.notes:
             note(sentence)
 
 
@@ -101,6 +158,7 @@ answers = chosen_answers() if reason and len(task.answers) > 1 else None
 if reason and not answers:
     with headline:
         lead(reason)
+    probes_panel(visit)
 elif first_pass := visit.later("Reading the prompts", mechanism(visit.setup, visit.intervention, answers)):
     show(first_pass, answers)
 else:

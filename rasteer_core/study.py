@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar, overload
+from typing import Any, TypeVar, cast, overload
 
 import numpy as np
 import pandas as pd
@@ -172,12 +172,12 @@ class Study:
     ) -> Mechanism:
         """Split the margin between two answers into separation and prior, and find which heads carry the separation.
 
-        It scans first, to try the paper's top five heads too. On over 5,000 training rows it uses only a cached scan.
+        It scans first, to try the scan's top five heads too. On over 5,000 training rows it uses only a cached scan.
 
         Args:
             plan: What to steer with. The result then says what the plan changed.
             answers: Two of the task's answers. By default the pairs are neighbouring or most confused ones.
-            by: The factor that the curves are drawn against.
+            by: The factor whose levels get figures of their own, and that the curves are drawn against.
             scoring: How the scan is scored.
 
         Returns:
@@ -204,8 +204,8 @@ class Study:
         Returns:
             Accuracy by layer, and one finding. It shows what can be read, and not what the model uses.
 
-        >>> Study(task="counting").probe().finding  # doctest: +SKIP
-        'read badly'
+        >>> Study(task="counting").probe().sentence
+        '... a linear probe ...'
         """
         return probe(self._setup, by).compute()
 
@@ -341,13 +341,15 @@ class Study:
         return lazy_models.lending.hand_over(model, family, bos=self._setup.bos, is_float32=weights.dtype == "float32")
 
     @notebook_progress()
-    def evaluate(self, plan: Plan | None = None, *, split: str = "test", by: str | None = None) -> Evaluation:
+    def evaluate(
+        self, plan: Plan | None = None, *, split: str = "test", by: str | Sequence[str] | None = None
+    ) -> Evaluation:
         """Measure accuracy on each sub-task.
 
         Args:
             plan: What to steer with.
             split: "train", "dev", "test" or "all". Choose settings on dev.
-            by: A factor, whose levels then take the sub-tasks' place.
+            by: A factor, whose levels then take the sub-tasks' place. Two factors give a heatmap.
 
         Returns:
             Accuracy before and after steering, with intervals, and `.prompts`: which were fixed and which broke.
@@ -355,6 +357,7 @@ class Study:
         >>> study.evaluate(plan, split="dev").sentence
         'Steering ... mean dev accuracy (top-1) went from ...'
         """
+        by = ",".join(map(str, by)) if isinstance(by, list | tuple) else cast(str | None, by)
         evaluation = evaluate(self._setup, self._setup.intervention_of(plan), split, by=by).compute()
         steered = self._noted(evaluation.steered)
         reuse = reuse_notes(self._setup.task, split, plan.provenance if plan else {})

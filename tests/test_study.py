@@ -43,7 +43,9 @@ DOCUMENTED = {kind.__name__: kind for kind in PUBLIC + RETURNED} | {
     f"{kind.__name__}.{name}": method
     for kind in (Study, Plan, Scan, Ranking, Effects)
     for name, method in inspect.getmembers(kind, inspect.isroutine)
-    if not name.startswith("_") and not isinstance(method, cached_property) and name not in ("charts", "summary", "procedure")
+    if not name.startswith("_")
+    and not isinstance(method, cached_property)
+    and name not in ("charts", "summary", "procedure")
 }
 
 
@@ -64,7 +66,7 @@ def test_the_docstring_names_every_argument_and_its_example_runs(name, tiny, sma
     open_store().put(model_prefix(source.name) + "source", source)
     monkeypatch.setattr(Source, "folder", lambda _: tiny())
     # A circuit needs counterfactuals that the model follows.
-    task = telling_task(tiny()) if name == "Study.circuit" else small_task(2)
+    task = telling_task(tiny()) if name == "Study.circuit" else small_task(8 if "probe" in name.lower() else 2)
     monkeypatch.setattr("rasteer_core.study.load_task", lambda name, *_, **__: replace(task, name=name))
     names = {kind.__name__: kind for kind in PUBLIC + RETURNED}
     names |= {"study": Study(), "plan": Plan(source.name, {"L1H1": 1.5})}

@@ -79,6 +79,8 @@ GLOSSARY = {
     "outweighed": "The model tells the two kinds of prompt apart, and would be right more often without its prior.",
     "carries": "A head carries the separation that is lost when we freeze it, so that at the last token it gives "
     "its average output whatever the prompt.",
+    "probe": "A simple classifier that we train to read something from one layer. It shows what is there to be "
+    "read, and not what the model uses.",
     "factor": "Something that a task's prompts differ in, such as depth. A file's extra columns are factors.",
     "steering": "Turning some parts of the model up or down while it runs. Unsteered is the model as it came.",
     "plan": "A scale for each of some components. 1 changes nothing, and 0 removes the component.",

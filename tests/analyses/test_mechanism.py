@@ -1,19 +1,31 @@
 """Separation, prior, tuning and what heads carry, against plain transformers."""
 
 import random
+import shutil
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
 from rasteer_core import RasteerError, Study
+from rasteer_core.analyses.mechanism.component_tuning import phrase
+from rasteer_core.analyses.mechanism.mechanism import mechanism
 from rasteer_core.analyses.mechanism.survey import survey
-from rasteer_core.analyses.mechanism.words import follows_sentence
+from rasteer_core.analyses.mechanism.words import finding_of, follows_sentence
+from rasteer_core.engine.weights import shared_weights
 from rasteer_core.study import setup_of
-from rasteer_core.tasks.task import Task
+from rasteer_core.tasks.registry import load_task
+from rasteer_core.tasks.task import SPLITS, Task
 from tests.reference import Reference
 from tests.tiny import SCALES, count_like, plan_for, small_task
+
+
+def small_counting():
+    """Two rows for each combination of the factors."""
+    task = load_task("counting")
+    return replace(task, examples=tuple(row for split in SPLITS for row in task.split(split)[:72]))
 
 
 def prompts_for(reference, task, answer, split="train"):
@@ -106,7 +118,7 @@ def test_attention_by_role_equals_that_on_each_prompt(tiny):
 
 
 def test_another_factor_or_component_runs_no_forward(tiny):
-    study = Study(tiny(), "counting")
+    study = Study(tiny(), small_counting())
     study.inspect("L0H0")
     model = setup_of(study).runner.model
     before = model.forwards
@@ -125,20 +137,153 @@ def test_another_factor_or_component_runs_no_forward(tiny):
 )
 def test_a_stand_in_is_said_to_follow_what_it_follows(tiny, monkeypatch, count, words):
     count_like(monkeypatch, tiny(), count)
-    assert words in follows_sentence(survey(setup_of(Study(tiny(), "counting"))).compute())
+    assert words in follows_sentence(survey(setup_of(Study(tiny(), small_counting()))).compute())
 
 
-def test_a_model_that_separates_does_not_on_shuffled_labels(tiny, monkeypatch):
-    count_like(monkeypatch, tiny(), lambda text: text.count("("))
-    rows = small_task(40).examples
+def test_on_shuffled_labels_nothing_is_credited_and_a_plan_does_not_hide_that(tiny, monkeypatch):
+    count_like(monkeypatch, tiny(), lambda text: 40 * text.count("("))
+    rows = small_task().examples
+    (found, *_) = real = survey(setup_of(Study(tiny(), Task("t", rows)))).compute().pairs
+    assert "does not separate" not in {pair.finding for pair in real} and found.length_auc == 1
     answers = random.Random(0).sample([row.answer for row in rows], len(rows))
     shuffled = tuple(replace(row, answer=text, subtask=text) for row, text in zip(rows, answers, strict=True))
+    study = Study(tiny(), Task("t", shuffled))
+    steered = study.mechanism(plan_for(study))
+    for result in (steered.before, steered):
+        assert {pair.finding for pair in result.pairs} == {"does not separate"}
+        assert "do not show that the model tells" in result.sentence
+        assert result.who(0).startswith("No separation was shown") and result.carriers_of(0).empty
+        charts = result.charts()
+        assert set(charts["parts"]().data["panel"]) == {"Parts that write the prior"}
+        assert set(charts["curves"]().data["panel"]) == {"The model's own answer"}
 
-    def findings(examples):
-        return {each.finding for each in survey(setup_of(Study(tiny(), Task("t", examples)))).compute().pairs}
 
-    assert "does not separate" not in findings(rows)
-    assert findings(shuffled) == {"does not separate"}
+@pytest.mark.slow
+def test_untrained_networks_seldom_separate_or_follow_the_depth(tiny):
+    rows = tuple(replace(row, factors=(("depth", len(row.answer)),)) for row in small_task(14).examples)
+    setup = setup_of(Study(tiny(), Task("t", rows), device="cpu"))
+    surveys = []
+    for seed in range(10):
+        weights = shared_weights(setup.weights.source, "cpu", "float32", setup.store, random_seed=seed)
+        surveys.append(survey(replace(setup, weights=weights)).compute())
+    pairs = [pair for each in surveys for pair in each.pairs]
+    assert sum(pair.auc_low > 0.5 for pair in pairs) > 3  # so the AUC alone would have been fooled
+    assert np.mean([pair.finding != "does not separate" for pair in pairs]) <= 0.05
+    assert sum("follows depth" in follows_sentence(each) for each in surveys) == 0
+    fooled = next((each, pair) for each in surveys for pair in each.pairs if pair.auc_low > 0.5)
+    assert "length alone" in finding_of(*fooled).lower()
+
+
+def kinds(rows=96):
+    """A forced choice between two kinds of bracket. The factor `far` is tied to the answer in train alone."""
+    table = []
+    for n in range(rows):
+        right, wrong = (")", "]") if n % 2 else ("]", ")")
+        split = SPLITS[n // 8 % 3]
+        far = int(n % 8 in ((0, 1, 2, 4) if split == "train" else (0, 1, 2, 3)))
+        prompt = f"{'gh'[far]}{'[('[n % 2]}{100 + n}"
+        table.append({"prompt": prompt, "answer": right, "wrong": wrong, "split": split, "far": far, "odd": n // 2 % 2})
+    return table
+
+
+def right_less_wrong(reference, rows, logits_of):
+    token = reference.tokenizer.convert_tokens_to_ids
+    logits = [logits_of(reference.encode(row["prompt"])) for row in rows]
+    return np.array(
+        [float(each[token(row["answer"])] - each[token(row["wrong"])]) for each, row in zip(logits, rows, strict=True)]
+    )
+
+
+def test_each_level_equals_naive(rasteer, tiny, tmp_path):
+    pd.DataFrame(kinds()).to_csv(tmp_path / "kinds.csv", index=False)
+    found = rasteer("mechanism", tiny(), "--task", tmp_path / "kinds.csv", "--by", "far", "--answers", ")", "]")
+    assert found["by_level"] is None and "closers" not in found["sentence"]
+    reference = Reference(tiny())
+
+    def margins_at(far, split, answer):
+        rows = [row for row in kinds() if (row["far"], row["split"], row["answer"]) == (far, split, answer)]
+        return right_less_wrong(reference, rows, reference.logits) * (1 if answer == ")" else -1)
+
+    for far, level in enumerate(found["pairs"][0]["levels"]):
+        on_a, on_b, a, b = (margins_at(far, split, answer) for split in ("train", "test") for answer in ")]")
+        expected = {
+            "level": str(far),
+            "separation": (on_a.mean() - on_b.mean()) / 2,
+            "prior": (on_a.mean() + on_b.mean()) / 2,
+            "auc": np.mean(a[:, None] > b),
+            "accuracy": (np.mean(a > 0) + np.mean(b < 0)) / 2,
+            "n": 16,
+        }
+        assert {name: level[name] for name in expected} == pytest.approx(expected, abs=1e-3)
+        reach = 0.98 * np.sqrt(on_a.var(ddof=1) / len(on_a) + on_b.var(ddof=1) / len(on_b))
+        assert level["separation_high"] - level["separation"] == pytest.approx(reach, abs=1e-3)
+        assert level["auc_low"] < level["auc"] < level["auc_high"]
+
+
+@pytest.mark.parametrize("name", ["L1H2", "L2N40"])
+def test_a_curve_that_would_pool_opposite_answers_is_right_less_wrong(tiny, name):
+    reference = Reference(tiny())
+    curve = Study(tiny(), kinds()).inspect(name, by="far").tuning
+    assert set(curve["token"]) == {"right less wrong"}
+    for far, logit in enumerate(curve["logit"]):
+        rows = [row for row in kinds() if (row["far"], row["split"]) == (far, "train")]
+        naive = right_less_wrong(reference, rows, lambda tokens: reference.lens_logits(name, reference.run(tokens)[1]))
+        assert logit == pytest.approx(naive.mean(), abs=1e-3)
+
+
+def test_the_sentence_names_a_weak_level_and_gives_a_small_samples_interval(tiny, monkeypatch):
+    count_like(monkeypatch, tiny(), lambda text: 4 if "h" in text else 8 * ("[" in text))
+    rows = [row | {"answer": "))" if "[" in row["prompt"] else ")", "wrong": ""} for row in kinds(192)]
+    found = mechanism(setup_of(Study(tiny(), rows))).compute()
+    assert "Where far is 1, the AUC is only 0.50" in found.sentence
+    few = [row for row in rows if not row["far"]][:44]
+    assert "100% (76% to 100%) of the time" in mechanism(setup_of(Study(tiny(), few))).compute().sentence
+
+
+def test_accuracy_by_two_factors_is_a_heatmap_of_the_prompts(tiny):
+    study = Study(tiny(), [row for row in kinds() if not (row["far"] and row["odd"])])
+    found = study.evaluate(plan_for(study), by=["far", "odd"])
+    naive = found.prompts.groupby(["far", "odd"])[["before", "after"]].mean()
+    assert found.after == {f"{far}, {odd}": share for (far, odd), share in naive["after"].items()}
+    before, after = found.plot().data
+    assert (before.type, after.type) == ("heatmap", "heatmap")
+    np.testing.assert_equal(np.array(after.z, dtype=float), naive["after"].unstack().to_numpy())
+    assert found.chart().data["n"].tolist() == [8, 8, 8] * 2
+    assert len(study.random_control(plan_for(study), draws=1, by="far,odd")) == 3
+
+
+def test_a_files_order_changes_nothing(tiny):
+    rows = [{"prompt": f"{'fg'[n % 2]}({n}", "answer": "xy"[n % 2], "attractor": n // 200} for n in range(600)]
+    found = []
+    for order in (rows, rows[::-1], random.Random(0).sample(rows, len(rows))):
+        result = mechanism(setup_of(Study(tiny(), order)), answers=("x", "y"), by="attractor").compute()
+        assert result.survey.training_prompts == [128, 128] and result.levels["separation"].notna().sum() == 3
+        found.append(result.levels[["separation", "prior", "auc"]].to_numpy())
+    np.testing.assert_allclose(found[1:], [found[0]] * 2, atol=1e-4)
+
+
+def test_one_tasks_phrases_are_not_anothers(tiny):
+    renamed = [{("secret" if name == "far" else name): cell for name, cell in row.items()} for row in kinds()]
+    surveys = [survey(setup_of(Study(tiny(), rows))).compute() for rows in (renamed, kinds())]
+    phrases = [" ".join(phrase(each, f"L0N{n}") for n in range(48)) for each in surveys]
+    assert "secret" in phrases[0] and phrases[1] == phrases[0].replace("secret", "far")
+
+
+def test_chosen_answers_in_a_chat_are_those_of_their_own_rows(tiny, tmp_path):
+    folder = shutil.copytree(tiny(), tmp_path / "chat")
+    (folder / "chat_template.jinja").write_text("{% for m in messages %}{{ m.content }}\n{% endfor %}>")
+    rows = [{"prompt": f"f({n}", "answer": ["x", " x", " y", " z"][n % 4], "split": SPLITS[n % 3]} for n in range(24)]
+    setup = setup_of(Study(folder, rows, chat=True))
+    assert survey(setup, answers=(" x", " y")).compute().answers == [["x", "y"]]
+    assert survey(setup, answers=(" z", "x")).compute().answers == [["z", "x"]]
+    with pytest.raises(RasteerError, match="Both of these answers reach the model as «x»"):
+        survey(setup, answers=(" x", "x")).compute()
+
+
+def test_no_room_for_the_backward_pass_is_an_error(tiny, monkeypatch):
+    monkeypatch.setattr("rasteer_core.engine.forward.free_memory", lambda _: 1000)
+    with pytest.raises(RasteerError, match="A backward pass"):
+        mechanism(setup_of(Study(tiny(), small_task(2))), heads=[]).compute()
 
 
 def test_where_answers_vary_by_row_prompts_are_set_against_their_counterfactuals(tiny):
@@ -167,7 +312,8 @@ def test_two_answers_are_set_against_each_other_though_there_are_counterfactuals
     rows = [{"prompt": f"f({n}", "corrupt": f"g({n}", "answer": "xy"[n % 2], "wrong": "yx"[n % 2]} for n in range(30)]
     found = Study(tiny(), rows).mechanism()
     assert {found.pairs[0].first, found.pairs[0].second} == {"x", "y"}
-    assert f"training prompts = {found.survey.training_prompts}" in found.methods
+    assert f"with {min(found.survey.training_prompts)} " in found.methods
+    assert f"forward passes for {len(found.carrying.real)} heads" in found.methods
 
 
 def test_a_files_few_answers_are_paired_by_confusion(tiny, monkeypatch):

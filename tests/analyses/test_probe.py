@@ -146,7 +146,7 @@ def test_answers_that_begin_alike_are_told_apart_by_their_later_tokens(tiny, no_
 
 
 def test_too_few_rows_are_refused_with_the_number_needed_and_rare_classes_are_left_out(tiny, no_room):
-    with pytest.raises(RasteerError, match=r"10 train, 3 dev and 6 test rows each. Here «\)» has 4, 2 and 2"):
+    with pytest.raises(RasteerError, match=r"8 train, 2 dev and 6 test rows each. Here «\)» has 4, 2 and 2"):
         Study(tiny(), task_of(by_name, rows=16)).probe()
     with pytest.raises(RasteerError, match="one of kind, last, subtask"):
         Study(tiny(), task_of(by_name)).probe(by="colour")
@@ -194,5 +194,5 @@ def test_gpt2_knows_the_depth_and_reads_it_badly():
     found = Study("openai-community/gpt2", "counting").probe()
     assert found.table["accuracy"][[0, 2, 5, 8, 11]].tolist() == pytest.approx([0.66, 0.86, 0.87, 0.92, 0.96], abs=0.02)
     assert [found.output, found.reweighted, found.length] == pytest.approx([0.49, 0.83, 0.34], abs=0.015)
-    assert found.controls["untrained"].accuracy == pytest.approx(0.62, abs=0.07)
+    assert found.table["untrained"].max() == pytest.approx(0.62, abs=0.04)
     assert found.finding == "read badly"

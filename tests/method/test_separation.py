@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from rasteer_core.analyses.mechanism.separation import auc_interval, judge_pair
+from rasteer_core.analyses.mechanism.separation import auc_interval, judge_pair, length_auc
 from rasteer_core.analyses.mechanism.tuning import (
     FLAT,
     ONE_APART,
@@ -11,7 +11,8 @@ from rasteer_core.analyses.mechanism.tuning import (
     UNEVEN,
     UNEXPLAINED,
     Curve,
-    LevelSums,
+    level_sums,
+    mean_and_variance,
     shape_of,
     slopes,
 )
@@ -47,13 +48,24 @@ def test_the_auc_counts_ties_as_half_and_is_unsure_of_two_prompts():
     assert auc == high == 1 and low < 0.5
 
 
+def test_where_length_tells_the_kinds_apart_the_model_must_beat_it_or_chance():
+    lengths = np.arange(100).reshape(50, 2)
+    assert length_auc(lengths, lengths + 1) is None
+    assert length_auc(lengths, lengths + np.array([0, 100])) == 1
+    noise = np.random.default_rng(0).normal(size=(2, 150))
+
+    def finding(by_length, chance):
+        return judge_pair(("a", "b"), 0.7, 0, noise[0] + 0.7, noise[1] - 0.7, by_length, chance).finding
+
+    assert finding(1.0, 0.5) == "does not separate"
+    assert finding(1.0, 0.1) == finding(0.6, 0.5) == finding(None, 0.5) == "separates"
+
+
 def curve_of(means, noise):
     levels = np.repeat(np.arange(len(means)), 200)
     values = np.array(means)[levels] + np.random.default_rng(0).normal(0, noise, len(levels))
-    sums = LevelSums()
-    for half in np.array_split(np.arange(len(levels)), 2):
-        sums.add(np.eye(len(means))[levels[half]], np.column_stack([values, -values])[half])
-    return Curve(np.bincount(levels), *sums.mean_and_variance(np.bincount(levels)))
+    sums = level_sums(np.eye(len(means))[levels], np.column_stack([values, -values]))
+    return Curve(np.bincount(levels), *mean_and_variance(sums, np.bincount(levels)))
 
 
 @pytest.mark.parametrize(

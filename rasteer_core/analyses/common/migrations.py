@@ -25,6 +25,7 @@ _VERSIONS = {
     **dict.fromkeys(("outcomes", "generation", "sensitivity", "layer-lens", "interventions", "line", "board-row"), 2),
     **dict.fromkeys(("component-effects", "ablation"), 3),
     **dict.fromkeys(("baseline", "circuit", "contrast", "cut-edge", "edge-scores"), 2),
+    **dict.fromkeys(("carrying", "survey"), 2),
 }
 _CORRECTED_FINDINGS = ("verdicts", "guard", "controls", "as-published", "patching", "sensitivity", "direct")
 _IGNORED_THE_TASK = ("transfer", "fitted-transfer", "arithmetic")
@@ -108,6 +109,9 @@ def upgraded(shape: Shape, result: str, kind: Callable[..., T], /, **fields: Any
         # few-heads gave each plan's number of heads only in its name.
         if (heads := fields["table"]["series"].str.extract(r"^(\d+) heads \(")[0]).notna().any():
             fields["table"]["heads"] = heads.fillna("0").astype(int)
+    if result == "survey":
+        fields.pop("mean_z", None)
+        fields["notes"] = [*fields["notes"], OUTDATED]
     if result == "fit":
         fields["grid"] = [shape.layers, shape.heads]
     return kind(**fields)

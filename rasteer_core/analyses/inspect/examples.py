@@ -14,7 +14,7 @@ from rasteer_core.analyses.common.query import Derivation, Query, derived
 from rasteer_core.analyses.common.setup import Result, Setup
 from rasteer_core.analyses.inspect import passes
 from rasteer_core.analyses.inspect.attention import head_types
-from rasteer_core.analyses.mechanism.mechanism import Tuning, tuning
+from rasteer_core.analyses.mechanism.component_tuning import Tuning, tuning
 from rasteer_core.analyses.steer.controls import WINDOW_TOKENS, text_fingerprint, text_windows
 from rasteer_core.components import Component
 from rasteer_core.engine.models.architectures import ARCHITECTURES, UNLISTED

@@ -8,19 +8,23 @@ from itertools import combinations, pairwise
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from rasteer_core.analyses.common.setup import Setup
 from rasteer_core.engine import lazy
 from rasteer_core.errors import RasteerError
 from rasteer_core.method.row import Row, Tokens, can_be_told_apart, next_tokens, shared_start
 from rasteer_core.tasks.encoding import Encoder
-from rasteer_core.tasks.task import Task
+from rasteer_core.tasks.task import Example, Task
 from rasteer_core.text.labels import quoted, some_of
 
 # Prompts for each answer. They bound the time and the memory, however large the task.
 PROMPTS = {"train": 128, "test": 500}
-RIGHT_ANSWER, WRONG_ANSWER = "the right answer", "the wrong answer"
-_FEW_ANSWERS, _CONFUSED_PAIRS, _CONFUSION_PROMPTS = 8, 3, 32
+RIGHT_ANSWER = "the right answer"
+WRONG_ANSWER = "the wrong answer"
+_FEW_ANSWERS = 8
+_CONFUSED_PAIRS = 3
+_CONFUSION_PROMPTS = 32
 
 Answers = tuple[str, str]
 
@@ -41,6 +45,8 @@ class Contrasts:
     # Each training prompt once, with all the candidates; and which answer or side it is of.
     tuned: list[Comparand]
     sides: list[str]
+    # Where each of those has a right and a wrong candidate, the weights that give right less wrong.
+    signs: Float[np.ndarray, "prompt candidate"] | None
 
 
 def is_by_counterfactual(task: Task) -> bool:
@@ -117,23 +123,37 @@ def contrasts_of(setup: Setup, answers: Answers | None) -> Contrasts:
             raise RasteerError(
                 f"No {split} row of {task.name} has just the answer {quoted(text)}. Choose other answers."
             )
-        return [_probe(row.prompt, tokens_of(row, texts), row.example) for row in own[: PROMPTS[split]]]
+        return [_comparand(row.prompt, tokens_of(row, texts), row.example) for row in own[: PROMPTS[split]]]
 
     groups = {split: [group(split, text, pair) for pair in pairs for text in pair] for split in PROMPTS}
     texts = [text for text in task.answers if any(text in pair for pair in pairs)]
-    tuned = {text: group("train", text, texts) for text in texts}
-    return Contrasts(
-        pairs, groups, [probe for text in texts for probe in tuned[text]], [text for text in texts for _ in tuned[text]]
-    )
+    by_answer = {text: group("train", text, texts) for text in texts}
+    tuned = [comparand for text in texts for comparand in by_answer[text]]
+    sides = [text for text in texts for _ in by_answer[text]]
+    return Contrasts(pairs, groups, tuned, sides, _signs([task.examples[each.example] for each in tuned], texts))
+
+
+def _signs(examples: Sequence[Example], candidates: Sequence[str]) -> Float[np.ndarray, "prompt candidate"] | None:
+    """Of two candidates, the one that is not right is wrong. Of more, the row has to say which."""
+    is_right = np.array([[text in example.right for text in candidates] for example in examples], dtype=float)
+    if len(candidates) == 2:
+        return 2 * is_right - 1
+    is_wrong = np.array([[text in example.wrong for text in candidates] for example in examples], dtype=float)
+    return is_right - is_wrong / is_wrong.sum(1, keepdims=True) if is_wrong.any(1).all() else None
 
 
 def _as_text(setup: Setup, answers: Answers) -> Answers:
-    """An answer that the file gives as a token id is now that token's text."""
-    texts = dict(zip(setup.task.answers, setup.text_task.answers, strict=False))
-    return texts[answers[0]], texts[answers[1]]
+    """As the model is given them: a token id becomes its text, and a reply loses its first space."""
+    texts: dict[str, str] = {}
+    for row, given in zip(setup.task.examples, setup.text_task.examples, strict=True):
+        texts.update(zip(row.right, given.right, strict=True))
+    first, second = (texts[answer] for answer in answers)
+    if first == second:
+        raise RasteerError(f"Both of these answers reach the model as {quoted(first)}. Choose two that differ.")
+    return first, second
 
 
-def _probe(prompt: Tokens, answers: Sequence[Tokens], example: int) -> Comparand:
+def _comparand(prompt: Tokens, answers: Sequence[Tokens], example: int) -> Comparand:
     """At the first token where the answers differ."""
     fed = reduce(shared_start, answers)
     if len(answers) == 2 and not can_be_told_apart(tuple(answers[:1]), tuple(answers[1:])):
@@ -166,12 +186,13 @@ def _by_counterfactual(setup: Setup) -> Contrasts:
             text, other_answer = examples[row.example].counterfactual or ("", "")
             if row.wrong or other_answer:
                 answers = [row.right[0], row.wrong[0] if row.wrong else setup.tokenizer.answer(text, other_answer)[0]]
-                groups[split][0].append(_probe(row.prompt, answers, row.example))
-                groups[split][1].append(_probe(setup.tokenizer.prompt(text, bos=setup.bos), answers, row.example))
+                groups[split][0].append(_comparand(row.prompt, answers, row.example))
+                groups[split][1].append(_comparand(setup.tokenizer.prompt(text, bos=setup.bos), answers, row.example))
         if not groups[split][0]:
             raise RasteerError(
                 f"No {split} row of {setup.task.name} has a counterfactual and a wrong answer. Add some."
             )
     prompts, counterfactuals = groups["train"]
     sides = ["prompts"] * len(prompts) + ["counterfactuals"] * len(counterfactuals)
-    return Contrasts([(RIGHT_ANSWER, WRONG_ANSWER)], groups, prompts + counterfactuals, sides)
+    signs = np.repeat([[1.0, -1.0], [-1.0, 1.0]], len(prompts), 0)
+    return Contrasts([(RIGHT_ANSWER, WRONG_ANSWER)], groups, prompts + counterfactuals, sides, signs)

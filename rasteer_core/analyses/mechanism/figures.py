@@ -9,7 +9,7 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from rasteer_core.analyses.mechanism.separation import AnswerPair, accuracy_between
+from rasteer_core.analyses.mechanism.separation import AnswerPair, accuracy_between, accuracy_interval
 from rasteer_core.drawing.style import (
     AGAINST,
     CONTROL,
@@ -27,7 +27,8 @@ from rasteer_core.drawing.style import (
 )
 from rasteer_core.text.labels import plain_html
 
-_BINS, _SLIDER_STEPS = 48, 20
+_BINS = 48
+_SLIDER_STEPS = 20
 _CANDIDATE_COLOURS = ("#56B4E9", CONTROL, HALF_RELIABLE, "#7A5C3E")
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "x", "star", "cross", "triangle-down")
 
@@ -44,7 +45,7 @@ def two_distributions(
     span = [every.min() - 2 * width, every.max() + 2 * width]
     edges = width * np.arange(np.floor(span[0] / width), np.ceil(span[1] / width) + 1)
     centres = edges[:-1] + width / 2
-    figure = make_subplots(len(runs), 1, shared_xaxes=True, vertical_spacing=0.16)
+    figure = make_subplots(len(runs), 1, shared_xaxes=True, vertical_spacing=0.2)
     tables = []
     for row, (side, (_, both)) in enumerate(runs.items(), 1):
         for kind, values, colour, pattern in zip(kinds, both, (FOR, AGAINST), ("", "/"), strict=True):
@@ -72,7 +73,9 @@ def two_distributions(
             accuracy = accuracy_between(both[0], both[1], share * pair.prior)
             start = f"{side}: " if len(runs) > 1 else ""
             prior = (1 - share) * pair.prior + 0  # adding 0 drops the sign of -0
-            text = f"{start}<b>{accuracy:.0%} right</b> · separation {pair.separation:.2f} · prior {prior:+.2f}"
+            low, high = accuracy_interval(accuracy, *both)
+            text = f"{start}<b>{accuracy:.0%} right</b> ({low:.0%} to {high:.0%})"
+            text += f"<br>separation {pair.separation:.2f} · prior {prior:+.2f}"
             place = {
                 "x": 0,
                 "xref": "paper",
@@ -81,7 +84,7 @@ def two_distributions(
                 "yref": f"y{row if row > 1 else ''} domain",
                 "yanchor": "bottom",
             }
-            notes.append({"text": text, "showarrow": False, "font": {"size": 17}, **place})
+            notes.append({"text": text, "showarrow": False, "font": {"size": 16}, "align": "left", **place})
         return notes
 
     steps = []
@@ -97,7 +100,7 @@ def two_distributions(
     tallest = max(max(counts) for step in steps for counts in step["args"][0]["y"])  # type: ignore[index]
     figure.update_yaxes(title_text="Test prompts", range=[0, 1.05 * tallest], showgrid=False)
     figure.update_xaxes(range=span, zeroline=False)
-    figure.update_xaxes(title_text=f"◀ picks {second}  ·  margin in logits  ·  picks {first} ▶", row=len(runs))
+    figure.update_xaxes(title_text=f"◀ {second}  ·  margin in logits  ·  {first} ▶", row=len(runs))
     slider = {
         "steps": steps,
         "pad": {"t": 58},
@@ -110,7 +113,7 @@ def two_distributions(
         "transition": {"duration": 0},
     }
     layout = {"barmode": "overlay", "sliders": [slider], "annotations": headlines(0)}
-    return finish("separation-and-prior", figure, pd.concat(tables), 230 + 170 * len(runs), top=70, **layout)
+    return finish("separation-and-prior", figure, pd.concat(tables), 235 + 185 * len(runs), top=96, **layout)
 
 
 def carriers_and_writers(carriers: pd.DataFrame, writers: pd.DataFrame, answers: Sequence[str]) -> Chart:

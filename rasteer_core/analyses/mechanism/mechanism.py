@@ -1,44 +1,31 @@
 """The mechanism: what the model knows, which heads carry it, and what outweighs them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
 
 from rasteer_core.analyses.common.display import Displayed
-from rasteer_core.analyses.common.parts import by_component
-from rasteer_core.analyses.common.query import Derivation, Query, derived
-from rasteer_core.analyses.common.setup import Result, Setup
-from rasteer_core.analyses.mechanism import passes
-from rasteer_core.analyses.mechanism import tuning_words as tuning_view
-from rasteer_core.analyses.mechanism import words as view
-from rasteer_core.analyses.mechanism.contrasts import Answers, contrasts_of
-from rasteer_core.analyses.mechanism.separation import OUTWEIGHED, AnswerPair, separation_and_prior
+from rasteer_core.analyses.common.parts import Charts, by_component, largest
+from rasteer_core.analyses.common.query import Derivation, derived
+from rasteer_core.analyses.common.setup import Setup
+from rasteer_core.analyses.mechanism import figures, words
+from rasteer_core.analyses.mechanism.carrying import Carrying, carrying
+from rasteer_core.analyses.mechanism.component_tuning import Tuning, curve_table, phrase
+from rasteer_core.analyses.mechanism.contrasts import Answers
+from rasteer_core.analyses.mechanism.separation import DOES_NOT_SEPARATE, OUTWEIGHED, AnswerPair
 from rasteer_core.analyses.mechanism.survey import Survey, survey
 from rasteer_core.analyses.scan.ranking import Ranking
-from rasteer_core.components import Component
-from rasteer_core.engine.progress import stage, steps
-from rasteer_core.errors import OutOfMemoryError
+from rasteer_core.drawing.style import Chart
 from rasteer_core.intervention import UNSTEERED, Intervention
-from rasteer_core.replacement import Constant
 
 REST = "embedding and biases"
-# Prompts of each answer for what heads carry, and how many of each pair's largest estimates are confirmed.
-_CARRYING_PROMPTS, _CONFIRMED = 32, 4
-_PAPERS_HEADS = 5
-
-
-@dataclass(frozen=True, eq=False)
-class Carrying(Result):
-    estimates: Float[np.ndarray, "pair layer head"]
-    # By head, what real forwards gave for each pair; and the separation on these prompts with no head held.
-    real: dict[str, list[float]]
-    separation: list[float]
-    prompts: int
+_TOP_HEADS = 5
+_SHOWN_PARTS = 9
+_SHOWN_CURVES = 3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,7 +34,8 @@ class Mechanism(Displayed):
 
     Attributes:
         table: A row for each pair: its separation and prior, the held-out AUC with its interval, accuracy with and
-            without the prior, and the finding.
+            without the prior, and the finding. `length_auc` is there if length alone tells the prompts apart.
+        levels: For each pair and each level of the factor `by`, the same with 95% intervals, and `n` test prompts.
         parts: For each pair, every head, each MLP and the rest, with what it `does`. A head also has what it `carries`
             by estimate, and `real_carries` where real forwards confirmed that.
         neurons: For each pair, every neuron's separation and prior.
@@ -61,21 +49,17 @@ class Mechanism(Displayed):
 
     survey: Survey
     carrying: Carrying | None = None
-    # The first heads of the paper's ranking, where there is a scan.
+    # The heads that the scan ranks highest, where there is one.
     top_heads: Sequence[str] = ()
     before: "Mechanism | None" = None
     by: str | None = None
-
-    sentence = property(view.sentence)
-    summary = view.summary
-    charts = view.charts
 
     @property
     def provenance(self) -> dict[str, Any]:
         survey = self.survey
         sizes = {"training_prompts": survey.training_prompts, "test_prompts": list(map(len, survey.held_out))}
         carrying = {"prompts_for_carrying": self.carrying.prompts} if self.carrying else {}
-        return _provenance(survey, "mechanism", answers=survey.answers, **sizes, **carrying)
+        return survey.provenance_of("mechanism", answers=survey.answers, **sizes, **carrying)
 
     @property
     def pairs(self) -> list[AnswerPair]:
@@ -97,6 +81,15 @@ class Mechanism(Displayed):
     @property
     def factors(self) -> pd.DataFrame | None:
         return None if self.survey.slopes is None else self.survey.slopes.drop(columns="spread")
+
+    @property
+    def levels(self) -> pd.DataFrame | None:
+        tables = [self.levels_of(number) for number in range(len(self.pairs))]
+        named = {pair[:2]: table for pair, table in zip(self.pairs, tables, strict=True) if table is not None}
+        return pd.concat(named, names=["first", "second"]).reset_index([0, 1]).reset_index(drop=True) if named else None
+
+    def levels_of(self, number: int) -> pd.DataFrame | None:
+        return self.survey.by_factor(number, self.survey.settled(self.by))
 
     @cached_property
     def parts(self) -> pd.DataFrame:
@@ -123,46 +116,95 @@ class Mechanism(Displayed):
         if self.carrying:
             table.loc[: heads[0].size - 1, "carries"] = self.carrying.estimates[number].ravel().astype(float)
             table["real_carries"] = table["name"].map({name: lost[number] for name, lost in self.carrying.real.items()})
-        return table.assign(does=[tuning_view.phrase(self.survey, name) for name in table["name"]])
+        return table.assign(does=[phrase(self.survey, name) for name in table["name"]])
 
+    def carriers_of(self, number: int) -> pd.DataFrame:
+        """The heads that real forwards tried, largest first. Where there is no separation, none can carry it."""
+        tried = self.parts_of(number).dropna(subset="real_carries").sort_values("real_carries", ascending=False)
+        return tried.head(0) if self.pairs[number].finding == DOES_NOT_SEPARATE else tried
 
-def _provenance(surveyed: Survey, result: str, **used: Any) -> dict[str, Any]:
-    """With the numbers of prompts that were used, where the survey's has only the most that may be."""
-    settings = {name: value for name, value in surveyed.provenance["settings"].items() if name != "prompts"}
-    return surveyed.provenance | {"result": result, "settings": settings | used}
+    @property
+    def sentence(self) -> str:
+        return " ".join(self.sentences_of(self.leading))
+
+    def sentences_of(self, number: int) -> list[str]:
+        """The answer in short, and then what bears on it."""
+        if self.before is None:
+            return words.finding_sentences(self.survey, number)
+        return words.plan_sentences(self.before.pairs[number], self.survey, number)
+
+    def who(self, number: int) -> str:
+        priors = [run.parts_of(number).set_index("name")["prior"] for run in self._sides.values()]
+        prior = words.prior_sentence(self.pairs[number], *priors)
+        if self.pairs[number].finding == DOES_NOT_SEPARATE:
+            return f"No separation was shown, so no head is credited with any. {prior}"
+        if self.carrying is None:
+            return prior
+        return f"{words.carriers_sentence(self.carriers_of(number), self.carrying.separation[number])} {prior}"
+
+    @property
+    def notes(self) -> list[str]:
+        return words.notes(self.survey, self.carrying and self.carrying.prompts)
+
+    def procedure(self) -> str:
+        return words.procedure(self.survey, self.carrying)
+
+    def summary(self) -> tuple[str, pd.DataFrame]:
+        table = words.with_intervals(self.table.drop(columns="length_auc"))
+        labels = {side: table[side].map(self.survey.label) for side in ("first", "second")}
+        return self.sentence, table.assign(**labels)
+
+    def charts(self, number: int | None = None) -> Charts:
+        number = self.leading if number is None else number
+        draws = {"margins": self._margins, "parts": self._parts}
+        if self.survey.unit or any(pair.finding != DOES_NOT_SEPARATE for pair in self.pairs):
+            draws["curves"] = self._curves
+        return {name: partial(draw, number) for name, draw in draws.items()}
+
+    @property
+    def _sides(self) -> dict[str, "Mechanism"]:
+        return {"Unsteered": self.before, "Steered": self} if self.before else {"Unsteered": self}
+
+    def _margins(self, number: int) -> Chart:
+        answers = list(map(self.survey.label, self.pairs[number][:2]))
+        kinds = [f"Prompts that need {text}" for text in answers]
+        kinds = ["Prompts", "Counterfactuals"] if self.survey.is_by_counterfactual else kinds
+        runs = {side: (run.pairs[number], run.survey.heaps(number)) for side, run in self._sides.items()}
+        return figures.two_distributions(runs, answers, kinds)
+
+    def _parts(self, number: int) -> Chart:
+        parts = self.parts_of(number).assign(top_five=lambda table: table["name"].isin(self.top_heads))
+        if self.before:
+            parts = parts.join(self.before.parts_of(number)[["prior", "real_carries"]].add_suffix("_unsteered"))
+        tried = parts.loc[self.carriers_of(number).index]
+        is_shown = tried["top_five"] | ((~tried["top_five"]).cumsum() <= _SHOWN_PARTS - len(self.top_heads))
+        writers = largest(parts, "prior", _SHOWN_PARTS).sort_values("prior")
+        return figures.carriers_and_writers(
+            tried[is_shown], writers, list(map(self.survey.label, self.pairs[number][:2]))
+        )
+
+    def _curves(self, number: int) -> Chart:
+        """Each separated pair's best carrier, so that a head that matters for one is seen. Or else its best writer."""
+        factor = self.survey.settled(self.by)
+        ranked = [
+            self.carriers_of(each) if self.carrying else self.parts_of(each)[:-1].nlargest(_SHOWN_CURVES, "separation")
+            for each in dict.fromkeys([number, *range(len(self.pairs))])
+            if self.pairs[each].finding != DOES_NOT_SEPARATE
+        ]
+        names = [table["name"].iloc[0] for table in ranked] + [name for table in ranked for name in table["name"]]
+        tunings = [Tuning(self.survey, name, factor) for name in list(dict.fromkeys(names))[:_SHOWN_CURVES]]
+        answers = {
+            side: curve_table(run.survey.curve_of(moments, factor), self.survey.levels[factor], [side])
+            for side, run in self._sides.items()
+            if (moments := run.survey.answer_by_level) is not None
+        }
+        unit = "Closers expected" if self.survey.unit == "closers" else "Number expected"
+        curves = {f"{each.name}: {each.phrase}": each.labelled for each in tunings}
+        return figures.tuning_curves(curves, answers, factor, unit)
 
 
 def top_heads(ranking: Ranking | None) -> list[str]:
-    return [] if ranking is None else [head.name for head in ranking.of_kind("heads")[:_PAPERS_HEADS]]
-
-
-def carrying(setup: Setup, intervention: Intervention, answers: Answers | None, also: Sequence[str]) -> Query[Carrying]:
-    """What every head carries, by one backward pass; and by real forwards for the largest and for these."""
-    surveyed = survey(setup, intervention, answers)
-
-    def run() -> Carrying:
-        runner = setup.runner
-        mean_z = surveyed.compute().mean_z
-        groups = [group[:_CARRYING_PROMPTS] for group in contrasts_of(setup, answers).groups["train"]]
-
-        def separation(held: Sequence[str]) -> np.ndarray:
-            margins = passes.contrasting.margins(runner, groups, intervention, held, Constant({"head": mean_z}))
-            return separation_and_prior(np.reshape([values.mean() for values in margins], (-1, 2)).T)[0]
-
-        with stage("Holding heads at their means", 2) as progress:
-            lost = passes.contrasting.lost_at_mean(runner, groups, intervention, mean_z)
-            estimates = separation_and_prior(np.stack([lost[0::2], lost[1::2]]))[0]
-            progress.advance(1)
-            largest = [
-                name for pair in estimates for name in by_component(pair, "head").nlargest(_CONFIRMED, "value")["name"]
-            ]
-            names = sorted({*largest, *also}, key=Component.parse)
-            whole = separation([])
-            real = {name: (whole - separation([name])).tolist() for name in steps("confirming", names)}
-        return Carrying(estimates, real, whole.tolist(), min(map(len, groups)))
-
-    settings = {"survey": surveyed.key, "also": list(also), "prompts": _CARRYING_PROMPTS}
-    return setup.query("carrying", settings, Carrying, run)
+    return [] if ranking is None else [head.name for head in ranking.of_kind("heads")[:_TOP_HEADS]]
 
 
 @derived
@@ -173,75 +215,9 @@ def mechanism(
     heads: Sequence[str] | None = None,
     by: str | None = None,
 ) -> Derivation[Mechanism]:
-    """`heads` are the paper's top ones. With None, what heads carry is left out, and one pass gives the rest."""
+    """`heads` are the scan's top ones. With None, what heads carry is left out, and one pass gives the rest."""
     before = (yield from mechanism(setup, UNSTEERED, answers, heads, by)) if intervention else None
     surveyed = yield from survey(setup, intervention, answers)
     by = surveyed.settled(by)
-    try:
-        carried = None if heads is None else (yield from carrying(setup, intervention, answers, heads))
-    except OutOfMemoryError:
-        carried = None
+    carried = None if heads is None else (yield from setup.if_possible(carrying(setup, intervention, answers, heads)))
     return Mechanism(surveyed, carried, heads or (), before, by)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Tuning(Displayed):
-    """What one head, MLP or neuron writes over a task. It claims no cause.
-
-    Attributes:
-        phrase: What it does, in a few words.
-        tuning: By the factor's `level`, its lens `logit` for each candidate `token`, with a 95% interval.
-        explains: The share of those logits' variance that each factor explains.
-        attends: For a head, by `level`, the `share` of its attention that goes to each `role` of token.
-
-    >>> list(study.inspect("L1H1", by="subtask").tuning)
-    ['level', 'token', 'logit', 'low', 'high']
-    """
-
-    survey: Survey
-    name: str
-    by: str
-
-    sentence = property(tuning_view.sentence)
-    summary = tuning_view.summary
-    charts = tuning_view.charts
-
-    @property
-    def provenance(self) -> dict[str, Any]:
-        prompts = int(self.survey.tuning(self.name, self.by).counts.sum())
-        return _provenance(self.survey, "tuning", component=self.name, by=self.by, training_prompts=prompts)
-
-    @property
-    def phrase(self) -> str:
-        return tuning_view.phrase(self.survey, self.name)
-
-    @property
-    def tuning(self) -> pd.DataFrame:
-        return tuning_view.tuning_table(self.survey, self.name, self.by)
-
-    table = tuning
-
-    @property
-    def explains(self) -> dict[str, float]:
-        return {factor: self.survey.tuning(self.name, factor).explained for factor in self.survey.levels}
-
-    @property
-    def attends(self) -> pd.DataFrame | None:
-        if "H" not in self.name:
-            return None
-        layer, _, head = Component.parse(self.name)
-        shares = self.survey.curve_of(self.survey.by_level["attention"][:, :, layer, head], self.by).mean
-        cells = pd.MultiIndex.from_product([self.survey.levels[self.by], self.survey.roles], names=["level", "role"])
-        return pd.DataFrame({"share": shares.ravel()}, cells).reset_index()
-
-
-@derived
-def tuning(setup: Setup, name: str, by: str | None, intervention: Intervention = UNSTEERED) -> Derivation[Tuning]:
-    surveyed = yield from survey(setup, intervention)
-    return Tuning(surveyed, name, surveyed.settled(by))
-
-
-def describer(setup: Setup) -> Callable[[str], str] | None:
-    """What the unsteered component with a name does, once the survey is stored."""
-    surveyed = survey(setup).stored()
-    return None if surveyed is None else partial(tuning_view.phrase, surveyed)

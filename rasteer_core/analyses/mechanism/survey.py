@@ -1,7 +1,6 @@
 """All that one pass over a task's prompts shows: separation and prior by part, and every component's tuning."""
 
-import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -15,27 +14,22 @@ from rasteer_core.analyses.mechanism import passes
 from rasteer_core.analyses.mechanism.contrasts import (
     PROMPTS,
     RIGHT_ANSWER,
-    WRONG_ANSWER,
     Answers,
-    Contrasts,
     contrasts_of,
     obstacle,
 )
-from rasteer_core.analyses.mechanism.separation import AnswerPair, judge_pair, separation_and_prior
-from rasteer_core.analyses.mechanism.tuning import Curve, slopes
+from rasteer_core.analyses.mechanism.separation import (
+    AnswerPair,
+    figures_within,
+    judge_pair,
+)
+from rasteer_core.analyses.mechanism.summing import over_training, prompt_levels
+from rasteer_core.analyses.mechanism.tuning import RIGHT_LESS_WRONG, Curve
 from rasteer_core.components import Component
 from rasteer_core.engine.progress import stage
 from rasteer_core.errors import RasteerError, require_choice
 from rasteer_core.intervention import UNSTEERED, Intervention
-from rasteer_core.tasks.brackets import expected_closers
-from rasteer_core.tasks.levels import Levels, factors_of, levels_by, levels_of
-from rasteer_core.tasks.roles import roles_in
-from rasteer_core.tasks.task import Example
-from rasteer_core.text.labels import listed, token_label
-
-# The factor that says which answer a prompt calls for, or whether it is a counterfactual.
-SIDE = "answer"
-_MOST_FACTORS = 8
+from rasteer_core.text.labels import token_label
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +42,6 @@ class Survey(Result):
     # For each pair in turn, the test margins on its first answer's prompts and then on its second's.
     held_out: list[Float[np.ndarray, " prompt"]]
     training_prompts: list[int]
-    mean_z: Float[np.ndarray, "layer head d_head"]
     # By factor, its levels' names. Arrays by level hold all the factors' in this order.
     levels: dict[str, list[str]]
     ordered: list[str]
@@ -65,17 +58,72 @@ class Survey(Result):
     slopes: pd.DataFrame | None
     unit: str | None
     notes: list[str]
+    # For each pair, the AUC of length alone and a random direction's separation. See `judge_pair`.
+    controls: list[list[Any]] | None = None
+    # As `held_out`, on the training prompts.
+    training: list[Float[np.ndarray, " prompt"]] = field(default_factory=list)
+    # By factor, its levels' "names", and for "train" and "test" each prompt's level, laid out as `held_out` is.
+    prompt_levels: dict[str, dict[str, list[Any]]] = field(default_factory=dict)
 
     @cached_property
     def pairs(self) -> list[AnswerPair]:
-        return [
-            judge_pair((first, second), *self.model[:, number].tolist(), *self.held_out[2 * number : 2 * number + 2])
-            for number, (first, second) in enumerate(self.answers)
-        ]
+        pairs = []
+        for number, (first, second) in enumerate(self.answers):
+            controls = self.controls[number] if self.controls else ()
+            pairs.append(judge_pair((first, second), *self.model[:, number].tolist(), *self.heaps(number), *controls))
+        return pairs
+
+    def heaps(self, number: int) -> list[Float[np.ndarray, " prompt"]]:
+        """One pair's test margins, on its first answer's prompts and on its second's."""
+        return self.held_out[2 * number : 2 * number + 2]
+
+    def by_factor(self, number: int, factor: str) -> pd.DataFrame | None:
+        """One pair's figures within each level that it has prompts of. An earlier release stored none."""
+        if (levels := self.prompt_levels.get(factor)) is None:
+            return None
+        rows = []
+        for place, name in enumerate(levels["names"]):
+            training, test = (
+                [margins[group][levels[split][group] == place] for group in (2 * number, 2 * number + 1)]
+                for split, margins in (("train", self.training), ("test", self.held_out))
+            )
+            if any(map(len, training + test)):
+                rows.append({"level": name} | figures_within(training, test))
+        return pd.DataFrame(rows)
+
+    @cached_property
+    def weakest(self) -> list[tuple[str, Any] | None]:
+        """For each pair, the factor and the level with the lowest AUC, if its interval lies below the pair's AUC."""
+        found = []
+        for number, pair in enumerate(self.pairs):
+            tables = {name: table for name in self.distinct if (table := self.by_factor(number, name)) is not None}
+            levels = [(name, row) for name, table in tables.items() for row in table.itertuples()]
+            weak = [(name, row) for name, row in levels if row.auc_high < pair.auc]
+            found.append(min(weak, key=lambda level: level[1].auc_high, default=None))
+        return found
+
+    @cached_property
+    def phrases(self) -> dict[str, str]:
+        """By component, those made so far. A page names hundreds of components each time that it is drawn."""
+        return {}
 
     @property
     def is_by_counterfactual(self) -> bool:
         return self.answers[0][0] == RIGHT_ANSWER
+
+    @property
+    def is_signed(self) -> bool:
+        """Whether each row has a right and a wrong candidate."""
+        return f"heads, {RIGHT_LESS_WRONG}" in self.by_level
+
+    def label(self, text: str) -> str:
+        """A candidate, for an axis or a table."""
+        return text if self.is_by_counterfactual or text == RIGHT_LESS_WRONG else token_label(text)
+
+    def provenance_of(self, result: str, **used: Any) -> dict[str, Any]:
+        """With the numbers of prompts that were used, where the survey's has only the most that may be."""
+        settings = {name: value for name, value in self.provenance["settings"].items() if name != "prompts"}
+        return self.provenance | {"result": result, "settings": settings | used}
 
     def settled(self, factor: str | None) -> str:
         factor = next(iter(self.levels)) if factor is None else factor
@@ -96,6 +144,13 @@ class Survey(Result):
         mean, variance = self.by_level["neurons"][:, :, layer, number, None]
         logits = self.neuron_logits[layer, number]
         return self.curve_of(np.stack([mean * logits, variance * logits**2]), factor)
+
+    def right_less_wrong(self, name: str, factor: str) -> Curve:
+        layer, kind, number = Component.parse(name)
+        moments = self.by_level[f"{kind}s, {RIGHT_LESS_WRONG}"]
+        return self.curve_of(
+            (moments[:, :, layer] if kind == "mlp" else moments[:, :, layer, number])[..., None], factor
+        )
 
     @cached_property
     def liveliest(self) -> dict[str, float]:
@@ -119,108 +174,15 @@ def survey(setup: Setup, intervention: Intervention = UNSTEERED, answers: Answer
         task.require_split("train")
         with stage("Reading the prompts", 2) as progress:
             contrasts = contrasts_of(setup, answers)
-            fields = _over_training(setup, contrasts, intervention)
+            fields = over_training(setup, contrasts, intervention)
             progress.advance(1)
             held_out = passes.contrasting.margins(setup.runner, contrasts.groups["test"], intervention)
+        fields["prompt_levels"] = {name: prompt_levels(setup, contrasts, name) for name in fields["levels"]}
         return Survey(answers=list(map(list, contrasts.answers)), held_out=held_out, **fields)
 
+    return setup.query("survey", survey_settings(setup, intervention, answers), Survey, run)
+
+
+def survey_settings(setup: Setup, intervention: Intervention, answers: Answers | None) -> dict[str, Any]:
     settings = intervention.settings | {"answers": answers, "prompts": PROMPTS}
-    return setup.query("survey", settings | task.factor_settings | task.patching_settings, Survey, run)
-
-
-def _over_training(setup: Setup, contrasts: Contrasts, intervention: Intervention) -> dict[str, Any]:
-    tuned = contrasts.tuned
-    examples = [setup.text_task.examples[probe.example] for probe in tuned]
-    names = factors_of(setup.task)
-    left_out = names[_MOST_FACTORS:-1]
-    factors = {name: levels_by(examples, name) for name in names if name not in left_out}
-    factors.setdefault(SIDE, levels_of(list(map(token_label, contrasts.sides))))
-    # The first is the one that is shown unasked, so it should tell the answers apart.
-    factors = dict(sorted(factors.items(), key=lambda item: not _same_groups(item[1], factors[SIDE])))
-    membership = np.concatenate([np.eye(len(levels.names))[levels.of_row] for levels in factors.values()], 1)
-    counts = membership.sum(0).astype(int)
-    are_brackets = all(example.answer == expected_closers(example.prompt)[0] for example in examples)
-    token_roles = roles_in([setup.tokenizer.texts(probe.sequence) for probe in tuned], are_brackets)
-    roles = list(dict.fromkeys(role for prompt in token_roles for role in prompt))
-    numbered_roles = [list(map(roles.index, prompt)) for prompt in token_roles]
-    other_closers = _other_closers(setup, contrasts)
-    sums = passes.contrasting.Survey(contrasts.groups["train"], tuned, membership, numbered_roles, tuple(other_closers))
-    sums.run(setup.runner, intervention)
-    fields: dict[str, Any] = {
-        name: separation_and_prior(np.stack([means[0::2], means[1::2]])).astype(np.float32)
-        for name, means in sums.means.items()
-    }
-    by_counterfactual = contrasts.answers[0][0] == RIGHT_ANSWER
-    return (
-        fields
-        | _answer_by_factor(contrasts, examples, factors, membership, sums.logits, other_closers)
-        | {
-            "training_prompts": list(map(len, contrasts.groups["train"])),
-            "mean_z": sums.mean_z,
-            "levels": {name: levels.names for name, levels in factors.items()},
-            "ordered": [name for name, levels in factors.items() if levels.is_ordered],
-            "distinct": _distinct(factors),
-            "counts": counts,
-            "candidates": [RIGHT_ANSWER, WRONG_ANSWER] if by_counterfactual else setup.tokenizer.texts(tuned[0].tokens),
-            "by_level": {name: level_sums.mean_and_variance(counts) for name, level_sums in sums.by_level.items()},
-            "neuron_logits": sums.neuron_logits,
-            "roles": roles,
-            "notes": [f"Only the first {_MOST_FACTORS} factors are followed, and not {listed(left_out)}."]
-            if left_out
-            else [],
-        }
-    )
-
-
-def _same_groups(one: Levels, other: Levels) -> bool:
-    return len(set(zip(one.of_row, other.of_row, strict=True))) == len(one.names) == len(other.names)
-
-
-def _distinct(factors: dict[str, Levels]) -> list[str]:
-    names: list[str] = []
-    for name, levels in factors.items():
-        if len(levels.names) > 1 and not any(_same_groups(levels, factors[earlier]) for earlier in names):
-            names.append(name)
-    return names
-
-
-def _other_closers(setup: Setup, contrasts: Contrasts) -> dict[int, int]:
-    """Where each answer is one token of closers, the other tokens that close, such as `),`, and how many they do."""
-    runs = setup.tokenizer.closing_runs
-    lengths = [len(text) for text in dict.fromkeys(contrasts.sides)]
-    own = contrasts.tuned[0].tokens
-    if any(probe.tokens != own for probe in contrasts.tuned) or [runs.get(token) for token in own] != lengths:
-        return {}
-    return {token: run for token, run in runs.items() if token not in own}
-
-
-def _answer_by_factor(
-    contrasts: Contrasts,
-    examples: list[Example],
-    factors: dict[str, Levels],
-    membership: np.ndarray,
-    logits: np.ndarray,
-    other_closers: dict[int, int],
-) -> dict[str, Any]:
-    """The number of closers that the model expects if it closes, or the number if it gives one of the candidates."""
-    texts = list(dict.fromkeys(contrasts.sides))
-    are_closers = all(re.fullmatch(r"[)\]}]+", text) for text in texts)
-    are_numbers = all(re.fullmatch(r" ?-?\d+(\.\d+)?", text) for text in texts)
-    if not (are_closers or are_numbers) or len(texts) != len(contrasts.tuned[0].tokens):
-        return {"answer_by_level": None, "slopes": None, "unit": None}
-    weights = np.exp(logits - logits.max(1, keepdims=True))
-    amounts = [len(text) if are_closers else float(text) for text in texts]
-    expected = weights @ [*amounts, *other_closers.values()] / weights.sum(1)
-    counts = membership.sum(0)
-    mean = expected @ membership / counts
-    variance = np.maximum(expected**2 @ membership / counts - mean**2, 0)
-    numeric = [name for name, levels in factors.items() if levels.is_ordered]
-    values = np.array([[dict(example.factors)[name] for name in numeric] for example in examples], dtype=float)
-    table = pd.DataFrame(slopes(values, expected), columns=["slope", "low", "high"])
-    table.insert(0, "name", numeric)
-    table["spread"] = values.std(0)
-    return {
-        "answer_by_level": np.stack([mean, variance])[..., None],
-        "slopes": table,
-        "unit": "closers" if are_closers else "number",
-    }
+    return settings | setup.task.factor_settings | setup.task.patching_settings

@@ -1,6 +1,7 @@
 """What a component computes over a task, and what the model's answer follows (ours).
 
 1. A component's *tuning* is its lens logits for the candidates, centred over them, averaged by a factor's levels.
+   Where rows have a right and a wrong answer it is drawn as right less wrong, since a level pools opposite answers.
 2. A factor *explains* the share of their variance that lies between its levels, less what chance would put there.
 3. The curve of the factor that explains most has a shape: flat, one level apart from the rest, rising, or none.
 4. The model's own answer is regressed on all the numeric factors at once, which gives each its slope.
@@ -15,26 +16,33 @@ from jaxtyping import Float, Int
 
 from rasteer_core.method.intervals import Z
 
-FLAT, UNEXPLAINED, ONE_APART, RISING, UNEVEN = "flat", "unexplained", "one apart", "rising", "uneven"
+RIGHT_LESS_WRONG = "right less wrong"
+FLAT = "flat"
+UNEXPLAINED = "unexplained"
+ONE_APART = "one apart"
+RISING = "rising"
+UNEVEN = "uneven"
 # A curve is flat if it varies by less than this share of its own mean's size, or that of the liveliest of its kind.
-_FLAT_AGAINST_MEAN, _FLAT_AGAINST_LIVELIEST = 0.2, 0.05
+_FLAT_AGAINST_MEAN = 0.2
+_FLAT_AGAINST_LIVELIEST = 0.05
 # The least that a factor must explain to be named, and the share of that which one level must account for alone.
-_LEAST_EXPLAINED, _ONE_LEVEL_SHARE = 0.25, 0.85
+_LEAST_EXPLAINED = 0.25
+_ONE_LEVEL_SHARE = 0.85
 
 
-class LevelSums:
-    """The mean and variance of many values at each level, in memory that does not grow with the prompts."""
+def level_sums(
+    membership: Float[np.ndarray, "prompt level"], values: Float[np.ndarray, "prompt ..."]
+) -> Float[np.ndarray, "2 level ..."]:
+    """Of the values and of their squares. They add up over chunks, so memory does not grow with the prompts."""
+    exact = values.astype(np.float64)
+    return np.stack([np.tensordot(membership.T, powers, 1) for powers in (exact, exact**2)])
 
-    def __init__(self) -> None:
-        self.sums = np.zeros(())
 
-    def add(self, membership: Float[np.ndarray, "prompt level"], values: Float[np.ndarray, "prompt ..."]) -> None:
-        exact = values.astype(np.float64)
-        self.sums = self.sums + np.stack([np.tensordot(membership.T, powers, 1) for powers in (exact, exact**2)])
-
-    def mean_and_variance(self, counts: Int[np.ndarray, " level"]) -> Float[np.ndarray, "2 level ..."]:
-        mean, square = self.sums / counts.reshape(-1, *[1] * (self.sums.ndim - 2))
-        return np.stack([mean, np.maximum(square - mean**2, 0)]).astype(np.float32)
+def mean_and_variance(
+    sums: Float[np.ndarray, "2 level ..."], counts: Int[np.ndarray, " level"]
+) -> Float[np.ndarray, "2 level ..."]:
+    mean, square = sums / counts.reshape(-1, *[1] * (sums.ndim - 2))
+    return np.stack([mean, np.maximum(square - mean**2, 0)]).astype(np.float32)
 
 
 class Curve(NamedTuple):

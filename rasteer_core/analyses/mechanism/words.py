@@ -1,68 +1,102 @@
 """Separation and prior, in words and figures. A head is credited only by what real forwards showed it to carry."""
 
-from functools import partial
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
-from rasteer_core.analyses.common.parts import Charts, largest
-from rasteer_core.analyses.mechanism import figures
-from rasteer_core.analyses.mechanism.separation import DOES_NOT_SEPARATE, OUTWEIGHED, AnswerPair
-from rasteer_core.analyses.mechanism.tuning_words import candidate_label, curve_table, labelled_tuning, phrase
-from rasteer_core.drawing.style import Chart
+from rasteer_core.analyses.mechanism.carrying import Carrying
+from rasteer_core.analyses.mechanism.separation import DOES_NOT_SEPARATE, OUTWEIGHED, AnswerPair, accuracy_interval
+from rasteer_core.analyses.mechanism.survey import Survey
 from rasteer_core.text.labels import counted, listed, quoted
 
-if TYPE_CHECKING:
-    from rasteer_core.analyses.mechanism.mechanism import Mechanism
-    from rasteer_core.analyses.mechanism.survey import Survey
-
-_SHOWN_PARTS, _SHOWN_CURVES, _NAMED = 9, 3, 3
+_NAMED = 3
 # A head is named if it carries this share of the separation; a factor, if it moves the answer this share of the most.
-_LEAST_CARRIED, _LEAST_FOLLOWED = 0.05, 0.25
+_LEAST_CARRIED = 0.05
+_LEAST_FOLLOWED = 0.25
 # In logits, the least change under a plan that is worth a word.
 _LEAST_CHANGE = 0.05
 _FEW_PROMPTS = 20
+# A sentence gives an interval that is wider than this. Tables and figures always do.
+_WIDE = 0.1
 
 
-def _names(survey: "Survey", pair: AnswerPair) -> tuple[str, str]:
+def _names(survey: Survey, pair: AnswerPair) -> tuple[str, str]:
     return (pair.first, pair.second) if survey.is_by_counterfactual else (quoted(pair.first), quoted(pair.second))
 
 
-def finding_of(survey: "Survey", pair: AnswerPair) -> str:
-    """What the held-out prompts showed about one pair."""
+def _auc(found: AnswerPair) -> str:
+    is_wide = found.auc_high - found.auc_low > _WIDE
+    return f"{found.auc:.2f} ({found.auc_low:.2f} to {found.auc_high:.2f})" if is_wide else f"{found.auc:.3f}"
+
+
+def _share(accuracy: float, survey: Survey, number: int) -> str:
+    low, high = accuracy_interval(accuracy, *survey.heaps(number))
+    return f"{accuracy:.0%} ({low:.0%} to {high:.0%})" if high - low > _WIDE else f"{accuracy:.0%}"
+
+
+def finding_of(survey: Survey, pair: AnswerPair) -> str:
+    return " ".join(finding_sentences(survey, survey.pairs.index(pair)))
+
+
+def finding_sentences(survey: Survey, number: int) -> list[str]:
+    """What the held-out prompts showed about one pair: in short, and then in numbers."""
+    pair = survey.pairs[number]
     first, second = _names(survey, pair)
-    kinds = (
-        "the prompts from their counterfactuals"
-        if survey.is_by_counterfactual
-        else f"prompts that need {first} from those that need {second}"
-    )
+    kinds = f"prompts that need {first} from those that need {second}"
+    kinds = "the prompts from their counterfactuals" if survey.is_by_counterfactual else kinds
     if pair.finding == DOES_NOT_SEPARATE:
-        auc = f"{pair.auc:.2f} ({pair.auc_low:.2f} to {pair.auc_high:.2f})"
-        return f"The test prompts do not show that the model tells {kinds}: its AUC is {auc}, where 0.5 is chance."
-    tells = f"The model tells {kinds} (AUC {pair.auc:.3f})"
-    if pair.finding != OUTWEIGHED:
-        return f"{tells}, and picks the right one of the two {pair.accuracy:.0%} of the time."
-    favoured = first if pair.prior > 0 else second
-    return (
-        f"{tells}, but it leans towards {favoured} on both kinds. So it picks the right one of the two "
-        f"{pair.accuracy:.0%} of the time. Without that lean, its prior, it would be right "
-        f"{pair.accuracy_without_prior:.0%} of the time."
-    )
+        reason = f"Its AUC is {pair.auc:.2f} ({pair.auc_low:.2f} to {pair.auc_high:.2f}), where 0.5 is chance."
+        if pair.auc_low > 0.5:
+            reason = (
+                f"Its AUC is {_auc(pair)}, but length alone gives {pair.length_auc:.2f}, and a network that had "
+                f"learned nothing could have its separation of {pair.separation:.2f}."
+            )
+        return [f"The test prompts do not show that the model tells {kinds}.", reason]
+    picks = f"picks the right one of the two {_share(pair.accuracy, survey, number)} of the time"
+    sentences = [f"The model tells {kinds}, and {picks}.", f"Its AUC is {_auc(pair)}."]
+    if pair.finding == OUTWEIGHED:
+        without = _share(pair.accuracy_without_prior, survey, number)
+        sentences = [
+            f"The model tells {kinds}, but it leans towards {first if pair.prior > 0 else second} on both kinds.",
+            f"Its AUC is {_auc(pair)}, yet it {picks}. Without that lean, its prior, it would be {without}.",
+        ]
+    return sentences + _cautions(survey, number)
 
 
-def sentence(result: "Mechanism", number: int | None = None) -> str:
-    number = result.leading if number is None else number
-    pair = result.pairs[number]
-    if result.before is None:
-        return finding_of(result.survey, pair)
-    before = result.before.pairs[number]
-    first, second = _names(result.survey, pair)
-    return (
+def _cautions(survey: Survey, number: int) -> list[str]:
+    pair = survey.pairs[number]
+    sentences = []
+    if weakest := survey.weakest[number]:
+        factor, level = weakest
+        sentences.append(f"Where {factor} is {level.level}, the AUC is only {_auc(level)}.")
+    if pair.length_auc and pair.auc_low > pair.length_auc:
+        sentences.append(f"Length alone tells the two kinds apart less well (AUC {pair.length_auc:.2f}).")
+    elif pair.length_auc:
+        sentences.append(
+            f"Length alone also tells the two kinds apart (AUC {pair.length_auc:.2f}), so the model may go by that."
+        )
+    return sentences
+
+
+def plan_sentences(before: AnswerPair, steered: Survey, number: int) -> list[str]:
+    pair = steered.pairs[number]
+    first, second = _names(steered, pair)
+    prior = f"{before.prior:+.2f} to {pair.prior:+.2f}"
+    shares = " to ".join(_share(each.accuracy, steered, number) for each in (before, pair))
+    accuracy = f"Accuracy between the two goes from {shares}."
+    if pair.finding == DOES_NOT_SEPARATE:
+        finding, reason = finding_sentences(steered, number)
+        without = (
+            "Without the plan, they do." if before.finding != DOES_NOT_SEPARATE else "Nor do they without the plan."
+        )
+        return [f"With the plan, t{finding[1:]}", reason, without, f"The prior goes from {prior}.", accuracy]
+    only_now = ["Without the plan, the test prompts show no separation."] if before.finding == DOES_NOT_SEPARATE else []
+    return [
         f"Between {first} and {second}, {plan_works_by(before, pair)}: the separation goes from "
-        f"{before.separation:.2f} to {pair.separation:.2f}, and the prior from {before.prior:+.2f} to "
-        f"{pair.prior:+.2f}. Accuracy between the two goes from {before.accuracy:.0%} to {pair.accuracy:.0%}."
-    )
+        f"{before.separation:.2f} to {pair.separation:.2f}, and the prior from {prior}.",
+        accuracy,
+        *only_now,
+        *_cautions(steered, number),
+    ]
 
 
 def plan_works_by(before: AnswerPair, after: AnswerPair) -> str:
@@ -76,30 +110,25 @@ def plan_works_by(before: AnswerPair, after: AnswerPair) -> str:
     return f"the plan mostly changes the {'separation' if separation > prior else 'prior'}"
 
 
-def who_sentence(result: "Mechanism", number: int) -> str:
-    pair = result.pairs[number]
-    parts = result.parts_of(number)
-    prior = _prior_sentence(result, number)
-    if result.carrying is None or pair.finding == DOES_NOT_SEPARATE:
-        return prior
-    whole = result.carrying.separation[number]
-    carriers = parts[parts["real_carries"] >= _LEAST_CARRIED * whole].nlargest(_NAMED, "real_carries")
+def carriers_sentence(tried: pd.DataFrame, separation: float) -> str:
+    carriers = tried[tried["real_carries"] >= _LEAST_CARRIED * abs(separation)].head(_NAMED)
     if carriers.empty:
-        return f"No head that was tried carries {_LEAST_CARRIED:.0%} of the separation alone. {prior}"
+        return f"No head that was tried carries {_LEAST_CARRIED:.0%} of the separation alone."
     named = [f"{name} ({lost:.2f})" for name, lost in zip(carriers["name"], carriers["real_carries"], strict=True)]
-    return f"The largest shares of the separation are carried by {listed(named)}. {prior}"
+    return f"The largest shares of the separation are carried by {listed(named)}."
 
 
-def _prior_sentence(result: "Mechanism", number: int) -> str:
-    pair = result.pairs[number]
-    priors = result.parts_of(number).set_index("name")["prior"]
+def prior_sentence(pair: AnswerPair, priors: pd.Series, steered: pd.Series | None = None) -> str:
+    """`priors` has each part's without any plan, and `steered` with it."""
 
     def named(values: pd.Series, count: int) -> str:
         chosen = values.sort_values(key=abs, ascending=False).head(count)
         return listed([f"{'the ' if ' ' in str(name) else ''}{name} ({value:+.2f})" for name, value in chosen.items()])
 
-    if result.before:
-        changes = priors - result.before.parts_of(number).set_index("name")["prior"]
+    if steered is not None:
+        changes = (steered - priors).loc[lambda change: change.abs().round(2) > 0]
+        if changes.empty:
+            return "The plan changes no part of the prior."
         return f"The parts of the prior that the plan changes most are those of {named(changes, _NAMED)}."
     if abs(pair.prior) < _LEAST_CHANGE:
         return f"There is next to no prior ({pair.prior:+.2f})."
@@ -108,13 +137,15 @@ def _prior_sentence(result: "Mechanism", number: int) -> str:
     return f"The prior of {pair.prior:+.2f} comes most from {named(priors[is_with], _NAMED)}{against}."
 
 
-def follows_sentence(survey: "Survey") -> str:
+def follows_sentence(survey: Survey) -> str:
     """What the model's answer follows, among the task's numeric factors."""
     if survey.slopes is None or survey.slopes["slope"].isna().all():
         return ""
     table = survey.slopes.dropna(subset="slope").set_index("name")
     moves = (table["slope"] * table["spread"]).abs()
     follows = (table["low"] * table["high"] > 0) & (moves >= _LEAST_FOLLOWED * moves.max())
+    # Any network's answer drifts a little with the prompt's length. That is not following it.
+    follows &= (table["slope"].round(2) != 0) & any(pair.finding != DOES_NOT_SEPARATE for pair in survey.pairs)
     labels = pd.Series({name: f"{name} ({slope:+z.2f} a step)" for name, slope in table["slope"].items()})
     answer = (
         "The number of closers that the model expects"
@@ -141,7 +172,7 @@ _COUNTING = {
 }
 
 
-def _flattening(survey: "Survey", factor: str) -> str:
+def _flattening(survey: Survey, factor: str) -> str:
     assert survey.answer_by_level is not None
     means = survey.curve_of(survey.answer_by_level, factor).mean[:, 0]
     rises = np.diff(means)
@@ -154,19 +185,18 @@ def _flattening(survey: "Survey", factor: str) -> str:
     )
 
 
-def notes(result: "Mechanism") -> list[str]:
-    survey = result.survey
+def _sizes(groups: list[int]) -> str:
+    return " to ".join(dict.fromkeys(map(str, (min(groups), max(groups)))))
 
-    def sizes(counts: list[int]) -> str:
-        return " to ".join(dict.fromkeys(map(str, (min(counts), max(counts)))))
 
+def notes(survey: Survey, carrying_prompts: int | None) -> list[str]:
     how = (
-        f"Separation and prior are from {sizes(survey.training_prompts)} training prompts for each answer. "
-        f"The AUC and the accuracies are from {sizes(list(map(len, survey.held_out)))} test prompts for each, "
-        "between the two answers alone."
+        f"Separation and prior are from {_sizes(survey.training_prompts)} training prompts for each answer. "
+        f"The AUC and the accuracies are from {_sizes(list(map(len, survey.held_out)))} test prompts for each, "
+        "between the two answers alone. Ranges are 95% intervals."
     )
-    if result.carrying:
-        how += f" What heads carry is from {counted(result.carrying.prompts, 'training prompt')} for each."
+    if carrying_prompts:
+        how += f" What heads carry is from {counted(carrying_prompts, 'training prompt')} for each."
     cautions = []
     if min(map(len, survey.held_out)) < _FEW_PROMPTS:
         cautions.append("With so few prompts, a finding of no separation may only mean too little evidence.")
@@ -175,69 +205,33 @@ def notes(result: "Mechanism") -> list[str]:
     return [how, *cautions, *survey.notes]
 
 
-def summary(result: "Mechanism") -> tuple[str, pd.DataFrame]:
-    table = result.table.drop(columns=["auc_low", "auc_high"]).round(3)
-    labels = {side: [candidate_label(result.survey, text) for text in table[side]] for side in ("first", "second")}
-    shares = table["accuracy_without_prior"].map("{:.1%}".format)
-    return result.sentence, table.assign(**labels, accuracy_without_prior=shares)
-
-
-def charts(result: "Mechanism", number: int | None = None) -> Charts:
-    number = result.leading if number is None else number
-    return {
-        name: partial(draw, result, number)
-        for name, draw in (("margins", _margins), ("parts", _parts), ("curves", _curves))
-    }
-
-
-def _sides(result: "Mechanism") -> dict[str, "Mechanism"]:
-    return {"Unsteered": result.before, "Steered": result} if result.before else {"Unsteered": result}
-
-
-def _margins(result: "Mechanism", number: int) -> Chart:
-    pair = result.pairs[number]
-    answers = [candidate_label(result.survey, text) for text in (pair.first, pair.second)]
-    kinds = (
-        ["Prompts", "Counterfactuals"]
-        if result.survey.is_by_counterfactual
-        else [f"Prompts that need {text}" for text in answers]
+def procedure(survey: Survey, carrying: Carrying | None) -> str:
+    pairs = listed([" against ".join(_names(survey, pair)) for pair in survey.pairs])
+    kinds = "the prompts and on their counterfactuals" if survey.is_by_counterfactual else "each answer's prompts"
+    words = (
+        f"For {pairs}, we took the mean logit difference on {kinds}, with {_sizes(survey.training_prompts)} training "
+        "prompts of each kind. Half the gap between the two means is the separation, and their midpoint is the prior; "
+        "both were split among components by direct logit attribution. The AUC (with Hanley and McNeil's 95% interval) "
+        f"and the accuracy between the two answers (with Wilson's) were measured on "
+        f"{_sizes(list(map(len, survey.held_out)))} test prompts of each kind."
     )
-    runs = {
-        side: (run.pairs[number], run.survey.held_out[2 * number : 2 * number + 2])
-        for side, run in _sides(result).items()
-    }
-    return figures.two_distributions(runs, answers, kinds)
-
-
-def _parts(result: "Mechanism", number: int) -> Chart:
-    parts = result.parts_of(number).assign(top_five=lambda table: table["name"].isin(result.top_heads))
-    if result.before:
-        parts = parts.join(result.before.parts_of(number)[["prior", "real_carries"]].add_suffix("_unsteered"))
-    confirmed = parts.dropna(subset="real_carries").sort_values("real_carries", ascending=False)
-    is_shown = confirmed["top_five"] | ((~confirmed["top_five"]).cumsum() <= _SHOWN_PARTS - len(result.top_heads))
-    pair = result.pairs[number]
-    answers = [candidate_label(result.survey, text) for text in (pair.first, pair.second)]
-    return figures.carriers_and_writers(
-        confirmed[is_shown], largest(parts, "prior", _SHOWN_PARTS).sort_values("prior"), answers
+    if carrying is None:
+        return words
+    return (
+        f"{words} The separation lost when a head is mean-ablated at the last token was estimated for every head by "
+        f"one backward pass, and measured by forward passes for {counted(len(carrying.real), 'head')}, on at least "
+        f"{counted(carrying.prompts, 'training prompt')} of each kind."
     )
 
 
-def _curves(result: "Mechanism", number: int) -> Chart:
-    survey = result.survey
-    factor = survey.settled(result.by)
-    parts = result.parts_of(number).iloc[:-1]
-    # The best carrier of each pair, so that a head that matters for only one is seen. Without those, the best writers.
-    names = list(parts.nlargest(_SHOWN_CURVES, "separation")["name"])
-    if result.carrying:
-        real = pd.DataFrame(result.carrying.real)
-        best = [real.iloc[number].idxmax(), *real.idxmax(axis=1), *real.iloc[number].nlargest(_SHOWN_CURVES).index]
-        names = list(dict.fromkeys(map(str, best)))[:_SHOWN_CURVES]
-    curves = {f"{name}: {phrase(survey, name)}": labelled_tuning(survey, name, factor) for name in names}
-    answers = {
-        side: curve_table(run.survey.curve_of(run.survey.answer_by_level, factor), survey.levels[factor], [side])
-        for side, run in _sides(result).items()
-        if run.survey.answer_by_level is not None
-    }
-    return figures.tuning_curves(
-        curves, answers, factor, "Closers expected" if survey.unit == "closers" else "Number expected"
-    )
+def with_intervals(table: pd.DataFrame) -> pd.DataFrame:
+    """For reading: each figure with any interval beside it, in one cell."""
+    forms = {"separation": "{:.2f}", "prior": "{:+.2f}", "auc": "{:.3f}", "accuracy": "{:.1%}"}
+    shown = table.copy()
+    for name in table.select_dtypes("float"):
+        form = forms[name.partition("_")[0]].format
+        shown[name] = ["" if np.isnan(value) else form(value) for value in table[name]]
+    for name in [name for name in forms if f"{name}_low" in shown]:
+        bounds = zip(shown[name], shown.pop(f"{name}_low"), shown.pop(f"{name}_high"), strict=True)
+        shown[name] = [f"{value} ({low} to {high})" if low else value for value, low, high in bounds]
+    return shown.rename(columns={"auc": "AUC"})

@@ -19,7 +19,10 @@ _LEVELS = {
 _LABEL_HEIGHT = 0.07
 
 
-def accuracy_by_layer(table: pd.DataFrame, best: int, levels: Mapping[str, float], subject: str) -> Chart:
+def accuracy_by_layer(
+    table: pd.DataFrame, best: int, levels: Mapping[str, float], untrained: float, subject: str
+) -> Chart:
+    """`untrained` is the accuracy of the untrained copy's best layer."""
     layers = table["layer"].tolist()
     figure = go.Figure()
     band = {"fill": "toself", "fillcolor": translucent(FOR), "line_width": 0, "mode": "lines", "hoverinfo": "skip"}
@@ -30,9 +33,9 @@ def accuracy_by_layer(table: pd.DataFrame, best: int, levels: Mapping[str, float
         label, colour, dash, width = _LEVELS[name]
         figure.add_hline(level, line={"color": colour, "dash": dash, "width": width}, opacity=1, layer="below")
         labels.append((f"{label} {level:.0%}", colour, level))
-    for column, label, colour in (("untrained", "Untrained copy", CONTROL), ("accuracy", "<b>Probe</b>", FOR)):
+    for column, label, colour in (("untrained", f"Untrained {untrained:.0%}", CONTROL), ("accuracy", "Probe", FOR)):
         if table[column].notna().all():
-            hover = f"{label}, layer %{{x}}: %{{y:.1%}}<extra></extra>"
+            hover = "Layer %{x}: %{y:.1%}<extra></extra>"
             line = {"color": colour, "width": 3}
             figure.add_scatter(x=layers, y=table[column], mode="lines+markers", line=line, hovertemplate=hover)
             labels.append((label, colour, table[column].iloc[-1]))

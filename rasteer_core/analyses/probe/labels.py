@@ -19,7 +19,7 @@ from rasteer_core.text.labels import counted, listed, quoted, some_of
 MOST_ROWS = {"train": 432, "dev": 144, "test": 216}
 MOST_CLASSES = 16
 # For each class. With fewer test rows, even a perfect probe could not beat a control by more than chance.
-LEAST_ROWS = {"train": 10, "dev": 3, "test": 6}
+LEAST_ROWS = {"train": 8, "dev": 2, "test": 6}
 _NEEDED = f"{listed([f'{count} {split}' for split, count in LEAST_ROWS.items()])} rows"
 
 

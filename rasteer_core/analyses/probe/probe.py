@@ -27,13 +27,13 @@ class Probe(Displayed):
 
     Attributes:
         table: For each `layer`, the `accuracy` after it with a 95% interval, and that of an `untrained` copy.
-        layer: The best layer, chosen on dev.
+        layer, first_layer: The best layer, and the first that is not clearly worse. Both are chosen on dev.
         output, reweighted, length: The accuracy of the model's own output among the candidates, of a probe on the
             candidates' logits, and of a probe on the prompt's length in characters.
         by_class: For each class, the accuracy of the best layer and of each control.
         finding: "confounded", "not readable", "read badly" or "read well".
 
-    >>> list(Study(task="counting").probe().table)  # doctest: +SKIP
+    >>> list(Study(task="counting").probe().table)
     ['layer', 'accuracy', 'low', 'high', 'untrained']
     """
 
@@ -54,6 +54,10 @@ class Probe(Displayed):
     @property
     def layer(self) -> int:
         return self.trained.best_layer
+
+    @property
+    def first_layer(self) -> int:
+        return self.trained.first_layer
 
     @property
     def output(self) -> float:
@@ -135,7 +139,8 @@ class Probe(Displayed):
     def charts(self) -> Charts:
         levels = {name: self.controls[name].accuracy for name in (OUTPUT, REWEIGHTED, LENGTH)}
         levels["chance"] = 1 / len(self.trained.names)
-        return {"layers": lambda: accuracy_by_layer(self.table, self.layer, levels, self.by or "the answer")}
+        untrained = self.untrained.best.accuracy if self.untrained else float("nan")
+        return {"layers": lambda: accuracy_by_layer(self.table, self.layer, levels, untrained, self.by or "the answer")}
 
 
 @derived

@@ -10,17 +10,16 @@ import pandas as pd
 from rasteer_core.analyses.common import migrations
 from rasteer_core.analyses.common.query import Derivation, Query, derived, gather
 from rasteer_core.analyses.common.setup import Result, Setup
+from rasteer_core.analyses.steer.crossing import require_factors
 from rasteer_core.analyses.steer.evaluation import outcomes
 from rasteer_core.engine import lazy
 from rasteer_core.engine.models.packing import Tokens
 from rasteer_core.engine.progress import steps
 from rasteer_core.engine.store.cache import digest, model_prefix
-from rasteer_core.errors import require_choice
 from rasteer_core.intervention import UNSTEERED, Intervention
 from rasteer_core.method.intervals import wilson
 from rasteer_core.method.steering import on_random_components
 from rasteer_core.tasks.corpus import GENRES, passages
-from rasteer_core.tasks.levels import factors_of
 
 WINDOW_TOKENS = 64
 WINDOWS = 16
@@ -33,8 +32,7 @@ def random_control(
     setup: Setup, intervention: Intervention, split: str, draws: int, limit: int | None = None, by: str | None = None
 ) -> Derivation[pd.DataFrame]:
     """Accuracy averaged over the draws, with its interval and the lowest and highest draw."""
-    if by is not None:
-        require_choice("The factor", by, factors_of(setup.task))
+    require_factors(setup.task, by)
     tables = []
     for seed in steps("Steering random components", range(draws)):
         run = yield from outcomes(setup, on_random_components(setup.shape, intervention, seed), split, limit)

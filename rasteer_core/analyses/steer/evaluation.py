@@ -14,6 +14,7 @@ from rasteer_core.analyses.common.display import Displayed
 from rasteer_core.analyses.common.parts import Charts
 from rasteer_core.analyses.common.query import Derivation, Query, derived
 from rasteer_core.analyses.common.setup import Result, Setup
+from rasteer_core.analyses.steer.crossing import accuracy_heatmap, crossed, require_factors, two_factors
 from rasteer_core.analyses.steer.figures import accuracy_bars
 from rasteer_core.analyses.steer.words import change_sentence, fall_sentences
 from rasteer_core.drawing.style import Chart
@@ -22,7 +23,7 @@ from rasteer_core.engine.progress import stage
 from rasteer_core.errors import require_choice, require_range
 from rasteer_core.intervention import UNSTEERED, Intervention, steers
 from rasteer_core.method.intervals import wilson
-from rasteer_core.tasks.levels import SUBTASK, factors_of, levels_by
+from rasteer_core.tasks.levels import SUBTASK, levels_by
 from rasteer_core.tasks.model_text import id_texts, with_id_texts
 from rasteer_core.tasks.task import ALL, FORCED_CHOICE, SPLITS, TOP_1, Example, accuracy_name
 from rasteer_core.text.labels import plain_html
@@ -56,7 +57,9 @@ class Outcomes(Result):
         """The same run, with a factor's levels in the sub-tasks' place."""
         if factor in (None, SUBTASK):
             return self
-        levels = levels_by([examples[index] for index in self.example], str(factor))
+        rows = [examples[index] for index in self.example]
+        both = two_factors(examples, factor)
+        levels = crossed(*(levels_by(rows, name) for name in both)) if both else levels_by(rows, str(factor))
         return replace(self, subtasks=levels.names, subtask_of=levels.of_row)
 
     @property
@@ -244,6 +247,11 @@ class Evaluation(Displayed):
     def chart(self, random: pd.DataFrame | None = None, biased: "Evaluation | None" = None) -> Chart:
         split = self.provenance["settings"]["split"]
         steered = self.steered.table if self.is_steered else None
+        if both := two_factors(self.examples, self.by):
+            tables = {"Unsteered": self.unsteered.table} | ({} if steered is None else {"Steered": steered})
+            return accuracy_heatmap(
+                f"{split}-accuracy-by-two-factors", f"Accuracy, {self.measure}", tables, self.rows, both
+            )
         chart = accuracy_bars(split, self.unsteered.table, steered, random, biased.steered.table if biased else None)
         chart.figure.layout.yaxis.title.text = f"{split.title()} accuracy, {self.measure}"
         if self.by:
@@ -273,8 +281,7 @@ def _readable_examples(setup: Setup) -> Derivation[Sequence[Example]]:
 def evaluate(
     setup: Setup, intervention: Intervention, split: str, limit: int | None = None, by: str | None = None
 ) -> Derivation[Evaluation]:
-    if by is not None:
-        require_choice("The factor", by, factors_of(setup.task))
+    require_factors(setup.task, by)
     with stage("Evaluating", 2) as evaluating:
         unsteered = yield from outcomes(setup, UNSTEERED, split, limit)
         evaluating.done = 1

@@ -5,24 +5,20 @@ from typing import Any
 
 import pandas as pd
 
+from rasteer_core.analyses.mechanism.component_tuning import curve_table
 from rasteer_core.analyses.mechanism.mechanism import Mechanism
-from rasteer_core.analyses.mechanism.tuning_words import curve_table
-from rasteer_core.analyses.mechanism.words import follows_sentence, notes, who_sentence
+from rasteer_core.analyses.mechanism.words import follows_sentence, with_intervals
 from rasteer_core.cli.inputs import plan_of, scoring_of, study_of
 from rasteer_core.cli.output import Output, records
 
 OPTIONS = "model json run task scoring plan"
 _SHOWN_ROWS = 8
-_LEGEND = (
-    "For that pair, the separation lost when each head is really held at its mean, and the separation and prior that "
-    "it writes itself. What it does is over the whole task."
-)
-_NOT_NUMBERS = "These answers are not numbers, so --by changes nothing here. `steer` and `inspect` take it too."
+_LEGEND = "One row for each head: how much mean-ablating it lowers the separation, and its direct effect."
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--answers", nargs=2, metavar=("A", "B"), help="default: neighbouring or most confused answers")
-    parser.add_argument("--by", metavar="FACTOR", help="what the model's answer is broken down by")
+    parser.add_argument("--by", metavar="FACTOR", help="give the figures for each of this factor's levels")
 
 
 def run(arguments: Namespace) -> Output:
@@ -32,11 +28,13 @@ def run(arguments: Namespace) -> Output:
     )
     survey = result.survey
     factor = survey.settled(result.by)
-    parts = result.parts_of(result.leading).drop(columns=["first", "second"])
-    shown: list[str | pd.DataFrame] = [*result.summary(), who_sentence(result, result.leading)]
-    if result.carrying:
-        carriers = parts.nlargest(_SHOWN_ROWS, "real_carries")[["name", "real_carries", "separation", "prior", "does"]]
-        shown += [_LEGEND, carriers.round(3)]
+    shown: list[str | pd.DataFrame] = [*result.summary()]
+    if arguments.by and (levels := result.levels) is not None:
+        labels = {side: levels[side].map(survey.label) for side in ("first", "second")}
+        shown += [f"By {factor}:", with_intervals(levels).assign(**labels)]
+    shown.append(result.who(result.leading))
+    if len(carriers := result.carriers_of(result.leading).head(_SHOWN_ROWS)):
+        shown += [_LEGEND, carriers[["name", "real_carries", "separation", "prior", "does"]].round(3)]
     shown += filter(None, [follows_sentence(survey)])
     by_level = None
     if survey.answer_by_level is not None:
@@ -46,15 +44,21 @@ def run(arguments: Namespace) -> Output:
     fields = {
         "pairs": _pairs(result),
         "unsteered": result.before and _pairs(result.before),
+        "by": factor,
         "factors": records(result.factors),
         "by_level": records(by_level),
         "sentence": result.sentence,
-        "notes": notes(result),
+        "notes": result.notes,
+        "methods": result.methods,
         "provenance": result.provenance,
     }
-    return Output(fields, shown, notes(result) + ([_NOT_NUMBERS] if arguments.by and by_level is None else []))
+    return Output(fields, shown, result.notes)
 
 
 def _pairs(result: Mechanism) -> list[dict[str, Any]]:
-    parts = [result.parts_of(number).drop(columns=["first", "second"]) for number in range(len(result.pairs))]
-    return [pair._asdict() | {"parts": records(table)} for pair, table in zip(result.pairs, parts, strict=True)]
+    return [
+        pair._asdict()
+        | {"levels": records(result.levels_of(number))}
+        | {"parts": records(result.parts_of(number).drop(columns=["first", "second"]))}
+        for number, pair in enumerate(result.pairs)
+    ]

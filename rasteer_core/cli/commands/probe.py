@@ -19,6 +19,7 @@ def run(arguments: Namespace) -> Output:
     fields = {
         "layers": records(found.table),
         "best_layer": found.layer,
+        "first_layer": found.first_layer,
         "output": found.output,
         "reweighted": found.reweighted,
         "length": found.length,

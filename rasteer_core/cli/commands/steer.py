@@ -33,7 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--split", choices=("dev", "test", "all"), default="test", help="choose settings on dev; all is every row"
     )
-    parser.add_argument("--by", metavar="FACTOR", help="break accuracy down by a factor's levels, not by sub-task")
+    parser.add_argument("--by", metavar="FACTOR", help="break accuracy down by a factor's levels, or two: A,B")
     parser.add_argument("--save", metavar="FILE", help="write the plan")
 
 

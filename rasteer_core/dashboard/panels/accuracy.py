@@ -7,6 +7,7 @@ from rasteer_core.analyses.fit.words import against_biases, early_sentence
 from rasteer_core.analyses.steer.controls import DRAWS, perplexity_cost, random_control
 from rasteer_core.analyses.steer.evaluation import Evaluation, evaluate, most_common_answer
 from rasteer_core.analyses.steer.words import against_random
+from rasteer_core.dashboard.panels.factor_choice import crossed_with, second_factor_choice
 from rasteer_core.dashboard.panels.widgets import chart, heading, is_narrow, note, prose, table
 from rasteer_core.dashboard.state.visit import Visit
 from rasteer_core.intervention import Intervention
@@ -21,7 +22,9 @@ _PHONE_CHART_HEIGHT = 280
 
 
 def accuracy_panel(visit: Visit) -> None:
-    setup, plan, split = visit.setup, visit.intervention, visit.view.split
+    setup = visit.setup
+    plan = visit.intervention
+    split = visit.view.split
     with st.container(horizontal=True, vertical_alignment="center", key="accuracy-heading"):
         heading(f"Accuracy on the {split} prompts", "accuracy", "top-1", "forced choice", "split", "95% interval")
         other, label = ("test", "Report on test") if split == "dev" else ("dev", "Back to dev")
@@ -34,16 +37,27 @@ def accuracy_panel(visit: Visit) -> None:
         elif visit.policy.restricted and split == "dev":
             _nearest_warmed(visit)
     if len(factors := factors_of(setup.task)) > 1:
-        options = visit.url.bind_choice("by", factors, _factor(visit) or SUBTASK)
-        st.selectbox("Break down by", label_visibility="collapsed", format_func="By {}".format, width=160, **options)
+        with st.container(horizontal=True):
+            options = visit.url.bind_choice("by", factors, _first_factor(visit))
+            st.selectbox(
+                "Break down by", label_visibility="collapsed", format_func="By {}".format, width=160, **options
+            )
+            second_factor_choice(visit, _first_factor(visit), "collapsed")
+
+
+def _first_factor(visit: Visit) -> str:
+    return visit.view.by if visit.view.by in visit.setup.task.factors else SUBTASK
 
 
 def _factor(visit: Visit) -> str | None:
-    return visit.view.by if visit.view.by in visit.setup.task.factors else None
+    first = _first_factor(visit)
+    return crossed_with(visit, first) or (None if first == SUBTASK else first)
 
 
 def _nearest_warmed(visit: Visit) -> None:
-    view, setup, ranking = visit.view, visit.setup, visit.ranking
+    view = visit.view
+    setup = visit.setup
+    ranking = visit.ranking
     if ranking is None or view.hand or view.bias or not view.k or view.rank != "reliability":
         return
     k, scale = nearest_on_grid(view.k, view.scale)
@@ -56,7 +70,9 @@ def _nearest_warmed(visit: Visit) -> None:
 def _result(visit: Visit, found: Evaluation, plan: Intervention, split: str) -> None:
     """The controls and the costs are measured one after another, and each shows as it comes."""
     setup = visit.setup
-    words, bars, numbers = st.container(), st.container(), st.container()
+    words = st.container()
+    bars = st.container()
+    numbers = st.container()
     random = biased = None
     if plan.scales:
         query = random_control(setup, plan, split, DRAWS[split], by=found.by)
@@ -74,7 +90,8 @@ def _result(visit: Visit, found: Evaluation, plan: Intervention, split: str) -> 
     with bars:
         drawn = found.chart(random, biased)
         height = _PHONE_CHART_HEIGHT if is_narrow() else _CHART_HEIGHT
-        drawn.figure.update_layout(height=height, yaxis_title=None, font_size=12, margin={"t": 24, "b": 0})
+        if not crossed_with(visit, _first_factor(visit)):
+            drawn.figure.update_layout(height=height, yaxis_title=None, font_size=12, margin={"t": 24, "b": 0})
         chart(drawn, found.provenance)
     with numbers:
         if len(found.steered.subtasks) == 1 and found.measure == "top-1" and setup.task.split("train"):

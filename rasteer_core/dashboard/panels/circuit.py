@@ -13,7 +13,7 @@ from rasteer_core.analyses.circuit.figures import faithfulness_curve
 from rasteer_core.analyses.circuit.words import highlights
 from rasteer_core.analyses.common.pairs import UnsuitableTaskError
 from rasteer_core.analyses.common.setup import Setup
-from rasteer_core.analyses.mechanism.mechanism import describer
+from rasteer_core.analyses.mechanism.component_tuning import describer
 from rasteer_core.dashboard.panels.widgets import chart, component, csv_button, heading, lead, note, prose
 from rasteer_core.dashboard.state.visit import Visit
 from rasteer_core.tasks.titles import task_title

@@ -14,8 +14,8 @@ from rasteer_core.analyses.explain.explanation import explain
 from rasteer_core.analyses.explain.words import margin_sentence
 from rasteer_core.analyses.inspect import figures
 from rasteer_core.analyses.inspect.inspection import Inspection, inspect
+from rasteer_core.analyses.mechanism.component_tuning import Tuning, curve_legend
 from rasteer_core.analyses.mechanism.contrasts import obstacle
-from rasteer_core.analyses.mechanism.mechanism import Tuning
 from rasteer_core.analyses.mechanism.survey import survey
 from rasteer_core.analyses.scan.activity import neuron_profile
 from rasteer_core.analyses.scan.ranking import Ranking
@@ -101,10 +101,7 @@ def _over_the_task(visit: Visit, name: str) -> None:
         for column, draw in zip(st.columns(len(charts)), charts.values(), strict=True):
             with column:
                 chart(draw(), tuning.provenance, key=name)
-        note(
-            "A line is the score, or lens logit, that its own output gives to one answer in the unsteered model. Later "
-            "layers may pass that on or undo it."
-        )
+        note(f"{curve_legend(surveyed)} It is that of the unsteered model.")
 
 
 def _on_this_prompt(visit: Visit, name: str, query_for: Callable[[Ask], Query[Any]]) -> Inspection | None:

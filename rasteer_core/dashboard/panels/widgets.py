@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from rasteer_core.analyses.mechanism.mechanism import describer
+from rasteer_core.analyses.mechanism.component_tuning import describer
 from rasteer_core.dashboard.remedies import with_page_remedies
 from rasteer_core.dashboard.state.visit import current_visit
 from rasteer_core.drawing.adapting import is_side_by_side, reworded, stacked

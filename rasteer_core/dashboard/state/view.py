@@ -143,6 +143,11 @@ class View:
     second: str | None = _setting(None, str)
     # The factor that curves and accuracy are broken down by.
     by: str | None = _setting(None, str)
+    # A second factor, for accuracy as a heatmap.
+    across: str | None = _setting(None, str)
+    # On Mechanism: the factor that probes read in place of the answer, and whether components' curves are open.
+    read: str | None = _setting(None, str)
+    curves: bool = _setting(False, _flag)
     # On Circuit: how many edges are drawn, the rank of the one that is cut, and the typed counterfactual.
     edges: int | None = _setting(None, _number(int, 1, 10**9))
     edge: int | None = _setting(None, _number(int, 1, 10**9))
