@@ -7,36 +7,45 @@ import numpy as np
 import plotly.graph_objects as go
 
 # In pixels: the tallest that a stacked panel is, and the room for its axis and the next one's title.
-_PANEL_HEIGHT, _GAP = 250, 110
+_PANEL_HEIGHT = 250
+_GAP = 110
+# Between columns, as a share of the width.
+_BETWEEN = 0.05
 # A legend wraps on a phone.
 _LEGEND_ROOM = 24
 
 
-def is_side_by_side(figure: go.Figure) -> bool:
+def panels_across(figure: go.Figure) -> int:
     layout = figure.layout.to_plotly_json()
-    return len({tuple(layout[axis].get("domain", (0, 1))) for axis in layout if axis.startswith("xaxis")}) > 1
+    return len({tuple(layout[axis].get("domain", (0, 1))) for axis in layout if axis.startswith("xaxis")})
 
 
-def stacked(figure: go.Figure) -> go.Figure:
-    """The figure's panels one below another, each with its own axis labels."""
+def is_side_by_side(figure: go.Figure) -> bool:
+    return panels_across(figure) > 1
+
+
+def stacked(figure: go.Figure, columns: int = 1) -> go.Figure:
+    """The figure's panels in this many columns. Each row has its own axis labels."""
     spec = figure.to_dict()
     layout = spec["layout"]
     numbers = sorted({trace.get("xaxis", "x")[1:] for trace in spec["data"]}, key=lambda number: int(number or 1))
     first = dict(layout["yaxis"])
     height = min(_PANEL_HEIGHT, layout["height"] * np.ptp(first.get("domain", (0, 1))) - _GAP)
     height = max(height, 22 * len(first.get("ticktext", ())) if layout["height"] > 400 else 0, _GAP)
-    whole = len(numbers) * (height + _GAP) - _GAP
+    whole = -(-len(numbers) // columns) * (height + _GAP) - _GAP
     titles = [note for note in layout.get("annotations", ()) if note.get("xref") == note.get("yref") == "paper"]
     for place, number in enumerate(numbers):
         across = layout[f"xaxis{number}"]
         up = layout[f"yaxis{number}"]
-        top = 1 - place * (height + _GAP) / whole
+        row, column = divmod(place, columns)
+        top = 1 - row * (height + _GAP) / whole
         for title in titles:
             if np.allclose((title["x"], title["y"]), (np.mean(across["domain"]), up["domain"][1])):
                 title.update(x=0.5, y=1, xref=f"x{number} domain", yref=f"y{number} domain")
-        across.update(domain=[0, 1], showticklabels=True)
-        up.update(domain=[max(0, top - height / whole), top], showticklabels=True)
-        if up.get("matches") and not up.get("title", {}).get("text"):
+        left = column * (1 + _BETWEEN) / columns
+        across.update(domain=[left, min(1, left + (1 + _BETWEEN) / columns - _BETWEEN)], showticklabels=True)
+        up.update(domain=[max(0, top - height / whole), top], showticklabels=not column)
+        if up.get("matches") and not column and not up.get("title", {}).get("text"):
             up["title"] = first.get("title", {})
     for axis in [axis for axis in layout if axis[1:5] == "axis" and axis[5:] not in numbers]:
         del layout[axis]

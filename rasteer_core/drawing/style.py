@@ -18,9 +18,13 @@ from rasteer_core.components import Shape
 from rasteer_core.text.folding import fold_label
 from rasteer_core.text.labels import plain_html, token_label
 
-FOR, AGAINST = "#1F83C3", "#D55E00"  # pushes for the expected token; pushes for the rival
-UNSTEERED, STEERED, CONTROL = "#8A8F98", "#009E73", "#E69F00"
-RELIABLE, HALF_RELIABLE = "#8E4FC2", "#CC79A7"
+FOR = "#1F83C3"  # pushes for the expected token
+AGAINST = "#D55E00"  # pushes for the rival
+UNSTEERED = "#8A8F98"
+STEERED = "#009E73"
+CONTROL = "#E69F00"
+RELIABLE = "#8E4FC2"
+HALF_RELIABLE = "#CC79A7"
 # Where an experiment has several plans or several controls: cool colours for plans, and warm ones for controls.
 PLANS = (STEERED, "#56B4E9", "#4A56D6", "#9BC53D", "#14707E", "#B3A2F0")
 CONTROLS = (CONTROL, "#E377A8", "#9C6644", "#CFC52B")
@@ -33,7 +37,9 @@ SIDES = {"Unsteered": UNSTEERED, "Steered": STEERED}
 PANELS_IN_A_ROW = 4
 _LABELLED_HEADS = 5
 # In pixels: the narrowest plot that labels are spaced for, and the room that a label takes.
-_NARROWEST, _LETTER_WIDTH, _LABEL_HEIGHT = 260, 7.5, 15
+_NARROWEST = 260
+_LETTER_WIDTH = 7.5
+_LABEL_HEIGHT = 15
 _LIFTS = (20, -20, 37, -37, 54, -54)
 
 
@@ -208,7 +214,8 @@ def _largest_heads(values: np.ndarray, count: int) -> list[tuple[str, float, flo
 
 
 def interval_bars(table: pd.DataFrame, value: str = "accuracy") -> dict[str, Any]:
-    above, below = table["high"] - table[value], table[value] - table["low"]
+    above = table["high"] - table[value]
+    below = table[value] - table["low"]
     return {"array": above, "arrayminus": below, "thickness": 1.2, "width": 3, "color": RULE}
 
 
@@ -243,7 +250,12 @@ def signed_bars(name: str, labels: Sequence[str], table: pd.DataFrame, column: s
 def captioned(chart: Chart, caption: str) -> go.Figure:
     """The figure with a line at its foot, so that a downloaded image says what it shows."""
     place = {"x": 0.99, "xanchor": "right", "y": 0.005, "yanchor": "bottom", "yref": "container", "automargin": True}
-    title = {"text": plain_html(caption), "font": {"size": 11, "color": UNSTEERED, "weight": 400}, **place}
+    title = {
+        "text": plain_html(caption),
+        "font": {"size": 11, "color": UNSTEERED, "weight": 400},
+        "pad": {"t": 8},
+        **place,
+    }
     spec = chart.figure.to_dict()
     return go.Figure(spec | {"layout": spec["layout"] | {"title": title}}, _validate=False)
 

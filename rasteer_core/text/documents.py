@@ -11,6 +11,7 @@ from markupsafe import Markup
 from rasteer_core.text.labels import quoted, run_length
 from rasteer_core.text.tables import readable
 
+ASSETS = Path(__file__).with_name("assets")
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("rasteer_core.text"),
     autoescape=True,
@@ -23,7 +24,7 @@ _TEMPLATES = jinja2.Environment(
 @cache
 def asset(*names: str) -> str:
     """Scripts, styles or markup from `assets/`, joined as they are."""
-    return "\n".join((Path(__file__).with_name("assets") / name).read_text(encoding="utf-8") for name in names)
+    return "\n".join((ASSETS / name).read_text(encoding="utf-8") for name in names)
 
 
 def with_chips(sentence: str) -> Markup:

@@ -116,13 +116,15 @@ def test_a_figure_downloads_as_svg_png_and_csv_named_for_its_model_and_task(visi
     settle(page)
     figure = current(page.locator("[class*=st-key-figure-chart-head-accuracy]"))
     saved = {}
-    for ending, button in (("svg", ".save-svg"), ("png", ".modebar-btn"), ("csv", "[class*=st-key-csv-of] button")):
+    for ending, button in (("svg", ".save-svg"), ("png", ".save-png"), ("csv", "[class*=st-key-csv-of] button")):
         figure.hover()
         with page.expect_download() as download:
             figure.locator(button).first.click()
         assert download.value.suggested_filename == f"{Path(model).name}-parentheses-head-accuracy.{ending}"
         saved[ending] = download.value.path().read_bytes()
     assert f"Head accuracy · {Path(model).name} · parentheses" in saved["svg"].decode()
+    assert b"<image" not in saved["svg"] and b'class="cells"' in saved["svg"]
+    assert not figure.locator(".modebar-btn").is_visible()
     assert saved["png"].startswith(b"\x89PNG")
 
 

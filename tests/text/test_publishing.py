@@ -1,5 +1,8 @@
 """Figures and paragraphs that are fit for a paper."""
 
+import re
+import shutil
+import subprocess
 import sys
 from itertools import combinations
 from pathlib import Path
@@ -12,7 +15,7 @@ from rasteer_core import Plan
 from rasteer_core.analyses.effects.figures import against_reliability
 from rasteer_core.analyses.explain.figures import sources
 from rasteer_core.analyses.inspect.figures import attention
-from rasteer_core.drawing.publishing import standalone
+from rasteer_core.drawing.publishing import save_figure, standalone
 from rasteer_core.drawing.style import signed_head_maps
 from rasteer_core.errors import RasteerError
 from rasteer_core.method.ranking import TAGS
@@ -57,9 +60,51 @@ def test_labels_do_not_overprint(browser):
 
 
 @pytest.mark.browser
-def test_a_result_saves_its_figure(browser, study, tmp_path):
-    evaluation = study.evaluate(plan_for(study))
-    assert " · small<" in evaluation.save_figure(tmp_path / "a.svg").read_text()
+def test_a_result_saves_its_figure_at_the_size_asked_for(browser, study, tmp_path):
+    svg = study.evaluate(plan_for(study)).save_figure(tmp_path / "a.svg", width=5, height=2).read_text()
+    assert " · small<" in svg
+    assert [float(size) for size in re.search(r'width="([\d.]+)" height="([\d.]+)"', svg).groups()] == [5 * 96, 2 * 96]
+
+
+@pytest.mark.browser
+def test_a_saved_heatmap_is_shapes_in_a_column_with_its_whole_caption(browser, tmp_path):
+    figure = standalone(crowded_map(4), {"model": "a-long-name " * 9, "task": "<b>mine</b>.csv"})
+    svg = save_figure(figure, tmp_path / "a.svg").read_text()
+    assert "<image" not in svg and "&lt;b&gt;mine" in svg.replace("&#60;", "&lt;").replace("&#62;", "&gt;")
+    page = browser.new_page(viewport={"width": 400, "height": 900})
+    page.set_content(f"<body style='margin: 0'>{svg}")
+    cells = page.locator(".cells").first.locator("rect")
+    assert page.locator(".cells rect").count() == 4 * 144
+    # L10H7 is at the scale's end, L9H9 is five sixths of the way to the other, and L0H0 is nothing.
+    assert [cells.nth(place).get_attribute("fill") for place in (127, 117)] == ["rgb(213,94,0)", "rgb(31,131,195)"]
+    assert float(cells.nth(117).get_attribute("fill-opacity")) == pytest.approx(5 / 6, abs=0.01)
+    assert cells.nth(127).bounding_box()["y"] < cells.nth(0).bounding_box()["y"]
+    whole, caption = (page.locator(part).first.bounding_box() for part in ("svg", ".gtitle"))
+    assert whole["width"] == pytest.approx(3.3 * 96, abs=1)
+    assert caption["x"] > 0 and caption["y"] + caption["height"] <= whole["height"]
+    for axis in page.locator("[class^=x][class$=title]").all():
+        assert axis.bounding_box()["y"] + axis.bounding_box()["height"] <= caption["y"]
+
+
+@pytest.mark.browser
+def test_a_pdf_holds_no_bitmap_and_is_not_cut_by_margins(browser, tmp_path):
+    pdf = save_figure(standalone(crowded_map(), {"model": "gpt2"}), tmp_path / "a.pdf").read_bytes()
+    assert b"/Subtype /Image" not in pdf
+    width, height = map(float, re.search(rb"/MediaBox \[0 0 ([\d.]+) ([\d.]+)\]", pdf).groups())
+    assert width == pytest.approx(3.3 * 72, abs=1)
+    if not shutil.which("pdftotext"):
+        pytest.skip("poppler is not installed, so the caption's place was not checked")
+    words = subprocess.run(["pdftotext", "-bbox", tmp_path / "a.pdf", "-"], capture_output=True, text=True).stdout
+    right, bottom = map(float, re.search(r'xMax="([\d.]+)" yMax="([\d.]+)">gpt2<', words).groups())
+    assert right < width and bottom <= height
+
+
+def test_a_chrome_that_cannot_start_gets_a_message(tmp_path, monkeypatch):
+    (chrome := tmp_path / "chrome").write_text("#!/bin/sh\nexit 1\n")
+    chrome.chmod(0o755)
+    monkeypatch.setenv("BROWSER_PATH", str(chrome))
+    with pytest.raises(RasteerError, match="found but did not start"):
+        save_figure(standalone(crowded_map(), {}), tmp_path / "a.pdf")
 
 
 def test_saving_names_its_extra_and_its_formats(study, tmp_path, monkeypatch):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 import plotly.graph_objects as go
 
-from rasteer_core.drawing.publishing import save_figure, standalone
+from rasteer_core.drawing.publishing import COLUMN, save_figure, standalone
 from rasteer_core.drawing.style import Chart
 from rasteer_core.errors import require_choice
 from rasteer_core.text.documents import render
@@ -41,16 +41,18 @@ class Displayed:
         require_choice("The figure", which, charts)
         return standalone(charts[which](), getattr(self, "provenance", {}))
 
-    def save_figure(self, path: str | Path, which: str | None = None) -> Path:
+    def save_figure(
+        self, path: str | Path, which: str | None = None, *, width: float = COLUMN, height: float | None = None
+    ) -> Path:
         """Write the figure named `which`, or the usual one, to `path`. It needs `rasteer-explorer[figures]`.
 
-        The name's ending gives the format.
+        The name's ending gives the format. `width` and `height` are in inches; by default it fits a paper's column.
 
         >>> study.scan().save_figure("scan.jpg")
         Traceback (most recent call last):
         rasteer_core.errors.RasteerError: The ending of a figure's file must be one of .svg, .pdf, .png, not '.jpg'.
         """
-        return save_figure(self.plot(which), path)
+        return save_figure(self.plot(which), path, width, height)
 
     @property
     def methods(self) -> str:

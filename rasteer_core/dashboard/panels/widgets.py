@@ -127,7 +127,7 @@ def is_narrow() -> bool:
 
 
 def _svg_button() -> str:
-    return f"{asset('figure-svg.html')}<script>{asset('figure-svg.js')}</script>"
+    return f"{asset('figure-svg.html')}<script>{asset('figure-cells.js', 'figure-svg.js')}</script>"
 
 
 def component_table(table: pd.DataFrame, key: str, columns: Mapping[str, Any]) -> None:

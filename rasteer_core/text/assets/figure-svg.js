@@ -1,11 +1,15 @@
-// Plotly's toolbar takes one format, and Streamlit keeps Plotly itself out of reach. So a figure's SVG button presses
-// the toolbar's button with the format changed.
-window.savesSvg ??= (document.addEventListener("click", ({ target }) => {
-  const plot = target.closest(".save-svg")?.closest("[class*=st-key-figure-]").querySelector(".js-plotly-plot");
-  if (!plot) return;
-  const options = plot._context.toImageButtonOptions;
-  const before = { ...options };
-  Object.assign(options, { format: "svg", scale: 1 });
-  plot.querySelector(".modebar-btn").click();
-  Object.assign(options, before);
-}), true);
+// Plotly's camera icon would cover a corner of every figure, and it takes one format. So it is hidden, and the buttons
+// below a figure press it with their own format, since Streamlit keeps Plotly itself out of reach.
+window.savesFigures ??= (() => {
+  const figure = "[class*=st-key-figure-]";
+  document.head.insertAdjacentHTML("beforeend", `<style>${figure} .modebar-container { display: none }</style>`);
+  document.addEventListener("click", ({ target }) => {
+    const button = target.closest(".save-png, .save-svg");
+    const plot = button?.closest(figure).querySelector(".js-plotly-plot");
+    if (!plot) return;
+    const { format } = button.dataset;
+    Object.assign(plot._context.toImageButtonOptions, { format, scale: format === "png" ? 2 : 1 });
+    plot.querySelector(".modebar-btn").click();
+  });
+  return true;
+})();
