@@ -81,11 +81,12 @@ class Study:
         seed: Seeds the splits and fitting.
         add_space: Whether to put a space before a file's answers that lack one.
         columns: Which column is the "prompt", "answer", "wrong", "counterfactual", "subtask" or "split", such as
-            {"prompt": "clean"}. The usual names need none of this.
+            {"prompt": "clean"} or a path, {"answer": "target.str"}. The usual names need none of this.
         template: Makes each prompt from its row, as in "The capital of {subject} is".
         shots: How many solved training rows go before each prompt.
         chat: Whether to put each prompt through the model's chat template, with the answer as the start of the reply.
         base: The model that an adapter is merged onto, in place of the one that it names.
+        own_shots: Whether each sub-task has its own shots, which may give its answers away. By default all share them.
 
     >>> study = Study("openai-community/gpt2")
     >>> plan = study.scan().rank().top(5, scale=1.5)
@@ -109,10 +110,12 @@ class Study:
         shots: int = 0,
         chat: bool = False,
         base: str | Path | None = None,
+        own_shots: bool = False,
     ) -> None:
         require_type("The model", model, str | Path, "an id or a folder")
         require_type("The device", device, str, "a text")
         options = {"add_space": add_space, "columns": columns, "template": template, "shots": shots, "chat": chat}
+        options["own_shots"] = own_shots
         loaded = task if isinstance(task, Task) else load_task(task, seed, **options)  # type: ignore[arg-type]
         self._setup = open_setup(model, loaded, device, dtype, bos, seed, base).compute()
 

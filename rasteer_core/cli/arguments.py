@@ -34,10 +34,11 @@ def shared_options() -> dict[str, argparse.ArgumentParser]:
         "--columns",
         metavar="ROLE=NAME,...",
         help="which column is the prompt, messages, answer, answer_id, wrong, wrong_id, counterfactual, subtask or "
-        "split, as in prompt=clean,answer=y",
+        "split, as in prompt=clean, or a path into a record, as in answer=target.str",
     )
     add("--template", metavar="TEXT", help="make each prompt from its row, as in 'The capital of {subject} is'")
     add("--shots", type=int, default=0, metavar="N", help="put N solved training rows before each prompt")
+    add("--own-shots", action="store_true", help="take shots from a row's own sub-task, which may give its answer away")
     add("--chat", action="store_true", help="put each prompt through the model's chat template")
     add = groups["scoring"].add_argument
     add("--metric", help="what ranks components, such as f1, recall or precision")

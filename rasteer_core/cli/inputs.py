@@ -8,7 +8,7 @@ from rasteer_core.study import Study
 from rasteer_core.text.reading import decode_text, read_file
 
 _MAX_PROMPT_BYTES = 5_000_000
-_TASK_OPTIONS = ("task", "seed", "add_space", "columns", "template", "shots", "chat")
+_TASK_OPTIONS = ("task", "seed", "add_space", "columns", "template", "shots", "own_shots", "chat")
 
 
 def study_of(arguments: Namespace, model: str | None = None) -> Study:

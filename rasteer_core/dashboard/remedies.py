@@ -16,7 +16,9 @@ _ON_A_PAGE = {
     r", or give --columns answer=answer": "",
     r"Try --template and --shots": "Try a template and a few solved examples, when you upload it",
     r"Say which is which, as in --columns .*? \(in Python, columns=\)": "Choose each column in its box",
-    r", as in --template .*?\.\.\.'\.": ", with a template.",
+    r"give --columns answer=.*\. If they are ids after all, give answer_id=.*": (
+        "choose that column as the Answer. If they are ids after all, tick the box above."
+    ),
     r", with --plan\. To have its rows split for you, give --columns split=": (
         ". To have its rows split for you, upload it with Split set to (none)."
     ),

@@ -204,7 +204,7 @@ def shared_weights(source: Source, device: str, dtype: str, store: Store, random
     elif dtype == "auto" and chosen != "float32":
         _reasons[source.name, chosen].setdefault("dtype", f"{source.name} is in {chosen}, {_REMEMBERED}")
     with _registry_lock:
-        key = (source.name, source.revision, device, chosen, random_seed)
+        key = (source.name, source.revision, source.chat_template, device, chosen, random_seed)
         return _shared.setdefault(key, Weights(source, device, chosen, store, random_seed))
 
 

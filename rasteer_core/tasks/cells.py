@@ -1,15 +1,13 @@
 """Read each line of a table as a row of a task, once its columns are settled."""
 
-import ast
-import json
 import re
 import unicodedata
-import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 
 from rasteer_core.errors import RasteerError
-from rasteer_core.tasks.columns import find_column, spoken
+from rasteer_core.tasks.columns import spoken
+from rasteer_core.tasks.paths import Column, find_column, literal
 from rasteer_core.tasks.prompting import Template
 from rasteer_core.tasks.rows import Cell, Line, Table, Unreadable, quote, unix_lines
 from rasteer_core.tasks.task import SPLIT_NAMES, TOKEN_ID, Example, Message
@@ -18,6 +16,8 @@ _QUOTED = r"""(?:"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')"""
 # A list as JSON, Python or NumPy writes it. NumPy leaves out the commas.
 _LIST = re.compile(rf"\[\s*(?:{_QUOTED}\s*(?:,\s*)?)*\]")
 _EMPTY = "is empty. Fill it in or remove the row."
+# CausalGym's prompts begin with GPT-2's BOS. Each model is given its own.
+_BOS = "<|endoftext|>"
 _SPEAKERS = ("system", "user", "assistant")
 
 
@@ -25,17 +25,14 @@ def looks_like_list(text: str) -> bool:
     return len(text) > 2 and _LIST.fullmatch(text) is not None
 
 
-def _literal(text: str) -> object:
-    """A value as JSON or Python writes it, or None."""
-    with suppress(ValueError, RecursionError):
-        return json.loads(text)
-    # Python warns of escapes that mean nothing.
-    with (
-        suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError),
-        warnings.catch_warnings(action="ignore"),
-    ):
-        return ast.literal_eval(text)
-    return None
+def _joined_spans(cell: Cell) -> Cell:
+    """CausalGym gives a text as a list of spans, of which each later one brings its own space."""
+    spans = literal(cell) if isinstance(cell, str) and _BOS in cell[:20] and looks_like_list(cell) else cell
+    if not isinstance(spans, list) or len(spans) < 2 or not all(isinstance(span, str) for span in spans):
+        return cell
+    if spans[0] != _BOS and any(span[:1].isalnum() for span in spans[1:]):
+        return cell
+    return "".join(spans).removeprefix(_BOS)
 
 
 class RowReader:
@@ -47,12 +44,19 @@ class RowReader:
         self.roles = {role: find_column(table, name) for role, name in columns.items()}
         self.fields = {name: find_column(table, name) for name in template.fields} if template else {}
         self.used = {*self.roles.values(), *self.fields.values()}
+        # In CounterFact, every prompt has {} where the subject beside it goes.
+        self.subjects: dict[Column, Column] = {}
+        for name in filter(None, [columns.get("prompt"), *self.fields]):
+            column = find_column(table, name)
+            if all("{}" in str(column.of(line)) for line in self.lines()):
+                with suppress(RasteerError):
+                    self.subjects[column] = find_column(table, re.sub(r"[^.]*\Z", "subject", name, count=1))
         if self.roles.get("answer") in self.fields.values():
             raise RasteerError(f"The template holds the answer, {columns['answer']}. End it where the answer begins.")
 
     def lines(self) -> list[Line]:
         """Those with anything in a column that is used."""
-        return [line for line in self.table.lines if any(str(line.cell(column)).strip() for column in self.used)]
+        return [line for line in self.table.lines if any(str(column.of(line)).strip() for column in self.used)]
 
     def row(self, line: Line) -> Example:
         """Its sub-task and split are empty if the line gives none."""
@@ -99,24 +103,29 @@ class RowReader:
     def _error(self, line: Line, what: str, problem: str) -> RasteerError:
         return RasteerError(f"{self.table.name}, {line.place}: the {spoken(what)} {problem}")
 
-    def _cell(self, line: Line, what: str, column: int | None = None) -> Cell:
+    def _cell(self, line: Line, what: str, column: Column | None = None) -> Cell:
         column = self.roles.get(what) if column is None else column
-        cell = "" if column is None else line.cell(column)
+        cell = "" if column is None else column.of(line)
         if isinstance(cell, Unreadable):
             raise self._error(line, what, cell.problem)
         return cell
 
-    def _text(self, line: Line, what: str, column: int | None = None) -> str:
+    def _text(self, line: Line, what: str, column: Column | None = None) -> str:
         cell = self._cell(line, what, column)
+        if what in ("prompt", "counterfactual") or column:
+            cell = _joined_spans(cell)
         if not isinstance(cell, str):
-            raise self._error(line, what, f"is {'a list' if isinstance(cell, list) else 'an object'}. Give one text.")
+            kind = "a list" if isinstance(cell, list) else "an object"
+            step = next(iter(cell), "KEY") if isinstance(cell, dict) else 0
+            raise self._error(line, what, f"is {kind}. Give one text, or a path to one, as in COLUMN.{step}")
         return unix_lines(cell)
 
-    def _filled(self, line: Line, what: str, column: int | None = None) -> str:
+    def _filled(self, line: Line, what: str, column: Column | None = None) -> str:
         text = self._text(line, what, column)
         if not text.strip():
             raise self._error(line, what, _EMPTY)
-        return text
+        subject = None if what == "subject" else self.subjects.get(column or self.roles[what])
+        return text.replace("{}", self._filled(line, "subject", subject)) if subject else text
 
     def _label(self, line: Line, role: str) -> str:
         return " ".join(unicodedata.normalize("NFC", self._text(line, role)).split())
@@ -126,7 +135,7 @@ class RowReader:
         if not isinstance(cell, list):
             text = self._text(line, role)
             is_list = self.text_lists and (looks_like_list(text.strip()) or (role, text) == ("wrong", "[]"))
-            cell = [_literal(item) for item in re.findall(_QUOTED, text)] if is_list else [text]
+            cell = [literal(item) for item in re.findall(_QUOTED, text)] if is_list else [text]
         if not all(isinstance(text, str) for text in cell):
             raise self._error(line, role, "is a list with a broken escape, or of more than texts. Write it as JSON.")
         # A line break or a tab is a fair answer in code, but spaces alone are an empty cell.
@@ -142,7 +151,7 @@ class RowReader:
 
     def _messages(self, line: Line) -> tuple[Message, ...]:
         cell = self._cell(line, "messages")
-        turns = _literal(cell) if isinstance(cell, str) else cell
+        turns = literal(cell) if isinstance(cell, str) else cell
         objects = [turn if isinstance(turn, dict) else {} for turn in turns] if isinstance(turns, list) else []
         is_sound = all(turn.get("role") in _SPEAKERS and isinstance(turn.get("content"), str) for turn in objects)
         if not is_sound or not any(turn["role"] == "user" and turn["content"].strip() for turn in objects):

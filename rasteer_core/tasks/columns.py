@@ -1,12 +1,10 @@
 """Which of a table's columns is the prompt, the answer and so on."""
 
 import re
-import shlex
-from collections.abc import Callable, Mapping
-from itertools import islice
-from statistics import mean
+from collections.abc import Mapping
 
 from rasteer_core.errors import RasteerError
+from rasteer_core.tasks.paths import find_column, inventory
 from rasteer_core.tasks.rows import Table, column_name, is_plain_header, quote
 from rasteer_core.text.labels import listed
 
@@ -36,8 +34,6 @@ _SPOKEN = {
     "wrong_id": "wrong answer's token id",
 }
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(u?ids?|idx|index)\W*$|^\W*$|^unnamed)|[a-z]I[dD]x?$")
-_MOST_LISTED = 20
-_MOST_TRIED = 6
 
 
 def parse_columns(given: Mapping[str, str] | str | None) -> dict[str, str]:
@@ -65,16 +61,6 @@ def spoken(role: str) -> str:
     return _SPOKEN.get(role, role)
 
 
-def find_column(table: Table, name: str) -> int:
-    """Case, spaces and punctuation do not count."""
-    matches = [column for column, title in enumerate(table.header) if column_name(title) == column_name(name)]
-    if not matches:
-        raise RasteerError(f"{table.name} has no column {quote(name)}. {_inventory(table)}")
-    if len(matches) > 1:
-        raise RasteerError(f"{table.name}: two columns are named {column_name(name)}. Rename or remove one.")
-    return matches[0]
-
-
 def is_named_as_id(name: str) -> bool:
     return _ID_NAME.search(name) is not None
 
@@ -92,25 +78,22 @@ def recognised(table: Table) -> dict[str, list[str]]:
         return [title for title in table.header if column_name(title) in map(column_name, names.split())]
 
     options = {role: named(role)[:1] or named(usual.get(role, "")) for role in ROLES}
-    options["answer_id"] = [name for name in options["answer_id"] if _holds_token_ids(table.texts(name))]
+    options["answer_id"] = [name for name in options["answer_id"] if _could_be_token_ids(table, name)]
     if options["answer"] or not options["answer_id"]:
         options["wrong_id"] = named("wrong_id")
     return options | {second: [] for first, second in _FORMS if options[first]}
 
 
-def _holds_token_ids(texts: list[str]) -> bool:
-    """One digit throughout is more likely the number of a choice."""
-    return not texts or (not counts_rows(texts) and max(map(len, texts)) > 1)
+def _could_be_token_ids(table: Table, name: str) -> bool:
+    """Numbers under 100 throughout are more likely years, or the numbers of choices."""
+    texts = [str(line.cell(table.header.index(name))).strip().removesuffix(".0") for line in table.lines]
+    return not texts or (not counts_rows(texts) and max(map(len, texts)) > 2)
 
 
-def settle_columns(
-    table: Table, given: Mapping[str, str], has_template: bool, works: Callable[[dict[str, str]], bool]
-) -> dict[str, str]:
-    """The column of each role that has one: as given, or else recognised beyond doubt.
-
-    Otherwise the error suggests columns, and only ones for which `works` is true.
-    """
-    chosen = {role: table.header[find_column(table, name)] for role, name in given.items() if name}
+def settle_columns(table: Table, given: Mapping[str, str], has_template: bool) -> dict[str, str]:
+    """The column of each role that has one: as given, or else known by its name. Nothing is guessed."""
+    found = {role: find_column(table, name) for role, name in given.items() if name}
+    chosen = {role: given[role] if column.steps else table.header[column.place] for role, column in found.items()}
     closed = {*given, *(role for forms in _FORMS if chosen.keys() & forms for role in forms)}
     options = {
         role: [name for name in names if name not in chosen.values()]
@@ -126,7 +109,7 @@ def settle_columns(
     if not (chosen | doubts).keys() & {"answer", "answer_id", "messages"}:
         doubts["answer"] = []
     if doubts:
-        raise _unsettled(table, {**given, **chosen}, doubts, works)
+        raise _unsettled(table, doubts)
     return {role: chosen[role] for role in ROLES if role in chosen}
 
 
@@ -141,51 +124,17 @@ def column_notes(columns: Mapping[str, str]) -> list[str]:
     return notes
 
 
-def _inventory(table: Table) -> str:
-    firsts = {name: "".join(table.texts(name)[:1]) for name in table.header if name}
-    shown = [f"{name} ({quote(text, 24)})" if text else name for name, text in firsts.items()]
-    more = f" and {len(shown) - _MOST_LISTED} more" if len(shown) > _MOST_LISTED else ""
-    return f"Its columns are {', '.join(shown[:_MOST_LISTED]) or 'none'}{more}."
-
-
-def _likeliest(table: Table, role: str, taken: Mapping[str, str]) -> list[str]:
-    """The spare columns that could be the prompt or the answer, best first."""
-    spare = {
-        name: table.texts(name) for name in table.header if name not in taken.values() and not is_named_as_id(name)
-    }
-    spare = {name: texts for name, texts in spare.items() if any(texts) and "," not in name}
-    if role == "prompt":
-        return sorted(spare, key=lambda name: -sum(map(len, set(spare[name]))))
-    prompts = table.texts(taken["prompt"]) if taken.get("prompt") else [""] * len(table.lines)
-
-    def unlikeliness(name: str) -> tuple[bool, bool, bool, bool, float]:
-        texts = spare[name]
-        is_in_prompt = all(map(str.__contains__, prompts, texts))
-        is_numbers = all(map(str.isdigit, texts))
-        return column_name(name) != "label", is_in_prompt, len(set(texts)) == 1, is_numbers, mean(map(len, texts))
-
-    return sorted((name for name in spare if not counts_rows(spare[name])), key=unlikeliness)
-
-
-def _unsettled(
-    table: Table, taken: dict[str, str], doubts: dict[str, list[str]], works: Callable[[dict[str, str]], bool]
-) -> RasteerError:
+def _unsettled(table: Table, doubts: dict[str, list[str]]) -> RasteerError:
     problems = [
         f"{' or '.join(names)} could be the {spoken(role)}" if names else f"no column is clearly the {spoken(role)}"
         for role, names in doubts.items()
     ]
-    guesses = [taken]
-    for role, names in doubts.items():
-        wider = (guess | {role: name} for guess in guesses for name in names or _likeliest(table, role, guess))
-        guesses = list(islice(wider, _MOST_TRIED))
-    guess = next(filter(works, guesses), None)
-    option = shlex.quote(columns_text(guess or taken | dict.fromkeys(doubts, "COLUMN")))
-    advice = f"Say which is which, as in --columns {option} (in Python, columns=)."
-    if guess and "prompt" in doubts:
-        template = shlex.quote("... {" + guess["prompt"] + "} ...")
-        advice += f" Or make the prompt from a column, as in --template {template}."
-    if guess and column_name(guess.get("answer", "")) == "label":
-        advice += " Do so only if label holds the text that should follow the prompt, and not a class or a threshold."
-    if "answer" in doubts and any(map(is_named_as_id, filter(None, table.header))):
-        advice += " A column of token ids takes the role answer_id."
-    return RasteerError(f"{table.name}: {listed(problems)}. {_inventory(table)} {advice}")
+    form = columns_text(dict.fromkeys(doubts, "COLUMN"))
+    advice = f"Say which is which, as in --columns {form} (in Python, columns=)."
+    usual_ids = map(column_name, f"answer_id {_USUAL['answer_id']}".split())
+    if "answer" in doubts and set(usual_ids) & set(map(column_name, table.header)):
+        advice += (
+            " Small numbers and row numbers are not taken for token ids unasked, since they may be years or choices. "
+            "Their role is answer if they are the text to write, and answer_id if they are ids."
+        )
+    return RasteerError(f"{table.name}: {listed(problems)}. {inventory(table)} {advice}")

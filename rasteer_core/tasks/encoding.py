@@ -68,6 +68,8 @@ class Encoder:
             self.tokenizer.prompt(example.prompt, bos=self.bos, reserve=longest - 1)
         self.merged += not all(is_apart for _, is_apart in right[:1] + wrong[:1])
         other = self.tokenizer.encode(example.counterfactual[0], bos=self.bos) if example.counterfactual else ()
+        if example.counterfactual:
+            self.tokenizer.require_kept(example.counterfactual[0], other)
         sides = (tuple(dict.fromkeys(tokens for tokens, _ in side)) for side in (right, wrong))
         return Row(prompt, next(sides), next(sides), other if len(other) == len(prompt) else None, split=example.split)
 
@@ -75,9 +77,11 @@ class Encoder:
         # Only the prompt's end decides an answer's tokens, and a row may offer a hundred answers.
         key = (prompt_tokens[-4:], text)
         if key not in self._answers:
-            self._answers[key] = self.tokenizer.answer(prompt, text)
-        if not self._answers[key][0]:
-            raise RasteerError(f"This model's tokenizer has no token for {text!r}. Give some other text.")
+            tokens, is_apart = self.tokenizer.answer(prompt, text)
+            if not tokens:
+                raise RasteerError(f"This model's tokenizer has no token for {text!r}. Give some other text.")
+            self.tokenizer.require_kept(text, tokens)
+            self._answers[key] = tokens, is_apart
         return self._answers[key]
 
 

@@ -6,7 +6,8 @@ from collections.abc import Collection
 
 from rasteer_core.tasks.cells import looks_like_list
 from rasteer_core.tasks.columns import counts_rows, is_named_as_id
-from rasteer_core.tasks.rows import Cell, Line, Table, quote, usual_spellings
+from rasteer_core.tasks.levels import SUBTASK
+from rasteer_core.tasks.rows import Cell, Line, Table, column_name, quote, usual_spellings
 from rasteer_core.tasks.task import Factors, Level
 from rasteer_core.text.labels import listed
 
@@ -20,7 +21,8 @@ def read_factors(table: Table, lines: list[Line], used: Collection[int], notes: 
     """Each line's factors, from the columns that have no role. An empty cell gives its line no level."""
     factors: dict[str, list[Level]] = {}
     left_out = []
-    for column, name in enumerate(map(str.strip, table.header)):
+    for column, title in enumerate(table.header):
+        name = SUBTASK if column_name(title) == SUBTASK else title.strip()
         cells = [line.cell(column) for line in lines]
         if column in used or not name or all(cell == "" for cell in cells):
             continue

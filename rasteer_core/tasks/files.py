@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 from rasteer_core.errors import RasteerError
@@ -26,7 +28,9 @@ from rasteer_core.tasks.tables import MAX_ROWS, read_table
 from rasteer_core.tasks.task import MAX_CANDIDATES, MAX_SUBTASKS, ONLY_SUBTASK, Example, Task
 
 # Published columns that hold a bare word, which is meant to follow its prompt after a space.
-_BARE_WORDS = ("oneprefixwordgood", "object", "attribute")
+_BARE_WORDS = (
+    "object attribute one_prefix_word_good two_prefix_word metadata.indirect_object requested_rewrite.target_true.str"
+)
 _INVISIBLE = re.compile(r"[\x00\x1b\xa0\xad\u0300-\u036f\u200b\u202f\ufeff]")
 
 
@@ -44,47 +48,55 @@ def task_from(
     template: str | None = None,
     shots: int = 0,
     chat: bool = False,
+    own_shots: bool = False,
     max_rows: int = MAX_ROWS,
 ) -> Task:
     given = parse_columns(columns)
     form = None if template is None else Template.parse(template)
-
-    def read(roles: dict[str, str], is_given: bool, notes: list[str]) -> list[Example]:
-        # In a file with just our own prompt and answer, an answer that looks like a list may well be code.
-        text_lists = not is_plain_header(table.header) or is_given or "wrong" in roles
-        rows = _merge_spellings(_rows(RowReader(table, roles, form, text_lists), max_rows, notes), notes)
-        is_chat = chat or "messages" in roles
-        is_bare = column_name(roles.get("answer", "")) in _BARE_WORDS or bool(form and form.ends_in_text)
-        notes += _stray_characters(rows)
-        if not is_chat and (add_space or is_bare):
-            rows = with_spaces(rows, add_space, notes)
-        elif add_space:
-            notes.append("--add-space changed nothing: in a chat, the answer starts the reply.")
-        rows = _drop_repeats(rows, table.name, notes)
-        _check_limits(rows, table.name, roles)
-        notes += _advice(rows, text_lists, has_context=bool(form or shots or is_chat))
-        return rows
-
-    def works(guess: dict[str, str]) -> bool:
-        try:
-            return bool(read({role: name for role, name in guess.items() if name}, True, []))
-        except RasteerError:
-            return False
-
-    roles = settle_columns(table, given, form is not None, works)
+    roles = settle_columns(table, given, form is not None)
     notes = [*table.notes, *column_notes(roles)]
-    rows = read(roles, "answer" in given, notes)
+    # In a file with just our own prompt and answer, an answer that looks like a list may well be code.
+    text_lists = not is_plain_header(table.header) or "answer" in given or "wrong" in roles
+    rows = _merge_spellings(_rows(RowReader(table, roles, form, text_lists), max_rows, notes), notes)
+    is_chat = bool(chat) or "messages" in roles
+    answer_column = column_name(roles.get("answer", ""))
+    is_bare = answer_column in map(column_name, _BARE_WORDS.split()) or bool(form and form.ends_in_text)
+    notes += _stray_characters(rows)
+    if not is_chat and (add_space or is_bare):
+        rows = with_spaces(rows, add_space, notes)
+    elif add_space:
+        notes.append("--add-space changed nothing: in a chat, the answer starts the reply.")
+    # BLiMP sets one word after two prefixes, and a prefix comes again with other words.
+    rows = _drop_repeats(rows, table.name, notes, answers_may_differ=answer_column == "twoprefixword")
+    _check_limits(rows, table.name, roles)
+    notes += _advice(rows, text_lists, has_context=bool(form or shots or is_chat))
     splits = assign_splits(rows, table.name, seed, notes)
     task = Task(
         table.name,
-        tuple(replace(row, split=splits[row.prompt]) for row in rows),
+        _dealt(rows, splits),
         notes=tuple(notes),
         columns=roles,
         is_drawn=False,
-        chat=bool(chat) or "messages" in roles,
+        has_unasked_ids="answer_id" in roles and "answer_id" not in given,
+        chat=is_chat,
         options={name: value for name, value in {"add_space": bool(add_space), "template": template}.items() if value},
     )
-    return with_shots(task, shots, seed)
+    as_released = cache(partial(_as_released, task, rows, shots, seed))
+    return replace(with_shots(task, shots, seed, own_shots), as_released=as_released)
+
+
+def _dealt(rows: list[Example], splits: Mapping[str, str]) -> tuple[Example, ...]:
+    return tuple(replace(row, split=splits[row.prompt]) for row in rows)
+
+
+def _as_released(task: Task, rows: list[Example], shots: int, seed: int) -> list[Task]:
+    """Earlier releases split mirrors apart, and chose for themselves whether a sub-task had its own shots."""
+    tasks = []
+    with suppress(RasteerError):
+        splits = assign_splits([replace(row, counterfactual=None) for row in rows], task.name, seed, [])
+        for own in (False, True):
+            tasks.append(with_shots(replace(task, examples=_dealt(rows, splits)), shots, seed, own))
+    return tasks
 
 
 def _rows(reader: RowReader, max_rows: int, notes: list[str]) -> list[Example]:
@@ -104,7 +116,9 @@ def _rows(reader: RowReader, max_rows: int, notes: list[str]) -> list[Example]:
             )
     # A template's only column is the prompt itself. Several are what the prompts vary by.
     used = reader.used if len(reader.fields) == 1 else set(reader.roles.values())
-    factors = read_factors(reader.table, lines, used, notes)
+    factors = read_factors(reader.table, lines, {column.place for column in used}, notes)
+    if reader.subjects:
+        notes.append("Every prompt has {}, so its row's subject was put there.")
     return [
         replace(row, subtask=row.subtask or ONLY_SUBTASK, factors=levels)
         for row, levels in zip(rows, factors, strict=True)
@@ -126,7 +140,8 @@ def _check_limits(rows: list[Example], name: str, roles: Mapping[str, str]) -> N
 
 
 def _advice(rows: list[Example], text_lists: bool, has_context: bool) -> list[str]:
-    notes, open_rows = [], [row for row in rows if not row.wrong]
+    notes = []
+    open_rows = [row for row in rows if not row.wrong]
     if len({answer for row in rows for answer in row.offered}) < 2:
         notes.append(
             f"Every answer is {quote(rows[0].answer)}, so the task cannot be scanned. A plan can be evaluated on it."
@@ -172,7 +187,7 @@ def _stray_characters(rows: list[Example]) -> list[str]:
     return [f"{note.format(some_rows(cases))} unless you mean it." for note, cases in odd.items() if cases]
 
 
-def _drop_repeats(rows: list[Example], name: str, notes: list[str]) -> list[Example]:
+def _drop_repeats(rows: list[Example], name: str, notes: list[str], answers_may_differ: bool) -> list[Example]:
     """The same prompt with another forced choice is another row. Any other difference is a contradiction."""
     kept: dict[object, Example] = {}
     first_with: dict[str, Example] = {}
@@ -189,7 +204,8 @@ def _drop_repeats(rows: list[Example], name: str, notes: list[str]) -> list[Exam
     for row in rows:
         first = first_with.setdefault(row.prompt, row)
         require_same("split", first, row, first.split, row.split)
-        first = kept.setdefault((row.prompt, row.wrong and (frozenset(row.right), frozenset(row.wrong))), row)
+        choice = (frozenset(row.right), frozenset(row.wrong)) if row.wrong or answers_may_differ else None
+        first = kept.setdefault((row.prompt, choice), row)
         if first is not row:
             require_same("answer", first, row, "|".join(sorted(first.right)), "|".join(sorted(row.right)))
             require_same("subtask", first, row, first.subtask, row.subtask)

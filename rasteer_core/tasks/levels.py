@@ -25,7 +25,8 @@ def factors_of(task: Task) -> list[str]:
 
 
 def levels_by(examples: Sequence[Example], factor: str) -> Levels:
-    if factor == SUBTASK:
+    """A column named subtask that was left without that role is a factor, and comes before the sub-tasks."""
+    if factor == SUBTASK and not any(SUBTASK in dict(example.factors) for example in examples):
         return levels_of([example.subtask for example in examples])
     return levels_of([dict(example.factors).get(factor, "") for example in examples])
 

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from rasteer_core.engine.models.tokenizer import Tokenizer
+from rasteer_core.method.row import Row
 from rasteer_core.tasks.task import Task
 from rasteer_core.text.labels import token_label
 
@@ -30,3 +32,19 @@ def first_rows(task: Task, count: int) -> pd.DataFrame:
         for row in task.examples[:count]
     )
     return table.loc[:, (table != "").any()]
+
+
+def rows_as_given(rows: Sequence[Row], tokenizer: Tokenizer) -> list[dict[str, list[list[str]]]]:
+    """For each row, by heading: the tokens of its prompt, of each of its first answers, and of its counterfactual."""
+    return [
+        {
+            heading: [tokenizer.texts(tokens) for tokens in texts[:_MOST_ANSWERS]]
+            for heading, texts in (
+                ("Prompt", [row.prompt]),
+                ("Answer", row.right),
+                ("Wrong", row.wrong),
+                ("Counterfactual", [row.counterfactual] if row.counterfactual else []),
+            )
+        }
+        for row in rows
+    ]

@@ -1,29 +1,24 @@
 """Make prompts: from a template and a row's cells, and with solved rows in front."""
 
-import hashlib
 import re
 import string
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import zip_longest
 
 from rasteer_core.errors import RasteerError, require_range
 from rasteer_core.tasks.rows import quote
+from rasteer_core.tasks.sampling import in_turn, seeded_order
 from rasteer_core.tasks.task import Example, Message, Task
 from rasteer_core.text.labels import counted
 
 MAX_SHOTS = 100
-# In a share of shots. Sub-tasks such as capitals and antonyms need their own shots, and repeat an answer now and then.
-_TOLERATED_HINT = 0.02
 # A shell and a one-line box cannot easily hold a line break.
 _ESCAPES = {r"\n": "\n", r"\t": "\t", "\\\\": "\\"}
 
 
 @dataclass(frozen=True)
 class Template:
-    """Text with columns' names in braces. A name is only ever looked up, so a template can run nothing."""
+    """Text with columns' names or paths in braces. A name is only ever looked up, so a template can run nothing."""
 
     pieces: list[tuple[str, str | None]]
 
@@ -35,8 +30,8 @@ class Template:
         except ValueError as error:
             raise RasteerError(f"The template has an unmatched brace. {advice}") from error
         for _, name, form, conversion in parsed:
-            if name == "" or form or conversion or re.search(r"[.\[]", name or ""):
-                raise RasteerError(f"The template {quote(text)} has a field that is not a plain name. {advice}")
+            if name == "" or form or conversion or "[" in (name or ""):
+                raise RasteerError(f"The template {quote(text)} has a field that is not a plain name or path. {advice}")
         template = cls([(literal, name) for literal, name, _, _ in parsed])
         if not template.fields:
             raise RasteerError(f"The template names no column, so every prompt would be the same. {advice}")
@@ -54,27 +49,23 @@ class Template:
         return "".join(literal + ("" if name is None else cells[name]) for literal, name in self.pieces)
 
 
-def with_shots(task: Task, shots: int, seed: int) -> Task:
+def with_shots(task: Task, shots: int, seed: int, own: bool = False) -> Task:
     """Put solved training rows before each prompt, but never one with that prompt.
 
-    Rows of one pool get the same shots, so the shots say no more than which pool a row is in, and make a prefix that
-    is computed once. A pool is a sub-task, or the whole task where a sub-task would give the answer away.
+    All rows get the same shots, from the sub-tasks in turn. So the shots say nothing about a row's answer, and make a
+    prefix that is computed once. With `own`, each sub-task has its own, which tell the model which one a row is in.
     """
     require_range("The number of shots", shots, 0, MAX_SHOTS)
+    if own and not shots:
+        raise RasteerError("--own-shots says where shots come from, and there are none. Add --shots N.")
     if not shots:
         return task
-    by_subtask: dict[str, list[Example]] = {name: [] for name in task.subtasks}
-    for row in sorted(task.split("train"), key=lambda row: (seeded_order(seed, f"shot {row.prompt}"), row.answer)):
-        by_subtask[row.subtask].append(row)
-    is_shared = len(by_subtask) > 1 and _subtask_tells_answer(task)
-    if is_shared:
-        groups = [by_subtask[name] for name in sorted(by_subtask, key=partial(seeded_order, seed))]
-        in_turn = [row for turn in zip_longest(*groups) for row in turn if row]
-        pools = dict.fromkeys(by_subtask, _pool(in_turn, shots, task.name))
-    else:
-        pools = {
-            name: _pool(rows, shots, f"The sub-task {quote(name)} of {task.name}") for name, rows in by_subtask.items()
-        }
+    drawn = sorted(task.split("train"), key=lambda row: (seeded_order(seed, f"shot {row.prompt}"), row.answer))
+    drawn.sort(key=lambda row: seeded_order(seed, row.subtask))
+    pools = dict.fromkeys(task.subtasks, _pool(in_turn(drawn, lambda row: row.subtask), shots, task.name))
+    for name in task.subtasks if own else ():
+        rows = [row for row in drawn if row.subtask == name]
+        pools[name] = _pool(rows, shots, f"The sub-task {quote(name)} of {task.name}")
     gap = "\n\n" if any("\n" in row.prompt for row in task.examples) else "\n"
 
     def led(row: Example) -> Example:
@@ -86,14 +77,11 @@ def with_shots(task: Task, shots: int, seed: int) -> Task:
         return replace(row, prompt=lead + row.prompt, counterfactual=other, own_texts=(row.prompt, *row.own_texts))
 
     note = f"Each prompt follows {counted(shots, 'solved training row')}, chosen by seed"
-    if is_shared:
-        note += " from all the sub-tasks, since a row's own would give its answer away"
-    elif len(by_subtask) > 1:
-        note += " from its own sub-task"
+    if len(task.subtasks) > 1:
+        note += " from its own sub-task, which may give its answer away" if own else " from the sub-tasks in turn"
+    options = task.options | {"shots": int(shots)} | ({"own_shots": True} if own else {})
     examples = tuple(map(led, task.examples))
-    return replace(
-        task, examples=examples, notes=(*task.notes, f"{note}."), options=task.options | {"shots": int(shots)}
-    )
+    return replace(task, examples=examples, notes=(*task.notes, f"{note}."), options=options, as_released=list)
 
 
 def _pool(rows: list[Example], shots: int, what: str) -> list[Example]:
@@ -109,29 +97,6 @@ def _pool(rows: list[Example], shots: int, what: str) -> list[Example]:
     )
 
 
-def _subtask_tells_answer(task: Task) -> bool:
-    """Whether another row of a sub-task shows a row's right answer, net of its wrong ones, more often than the rest do.
-
-    A built-in task's sub-tasks are kinds of answer by design. So they may be where the answer is copied from the
-    prompt, as in `ioi`: the words are shared, but the shots show which to copy.
-    """
-    if not task.columns or all(row.answer.strip() in row.prompt for row in task.examples):
-        return True
-    everywhere = Counter(row.answer for row in task.examples)
-    for name in task.subtasks:
-        rows = [row for row in task.examples if row.subtask == name]
-        inside = Counter(row.answer for row in rows)
-        within = (_net_showings(rows, inside) - len(rows)) / max(1, len(rows) - 1)
-        without = _net_showings(rows, everywhere - inside) / (len(task.examples) - len(rows))
-        if (within - without) / len(rows) > _TOLERATED_HINT:
-            return True
-    return False
-
-
-def _net_showings(rows: list[Example], shown: Counter[str]) -> int:
-    return sum(sum(shown[text] for text in row.right) - sum(shown[text] for text in row.wrong) for row in rows)
-
-
 def _with_earlier_turns(row: Example, solved: list[Example]) -> tuple[Message, ...]:
     """The row's system message stays first, and each shot's answer is a whole reply."""
     messages = [message for message in row.conversation() if message[0] == "system"]
@@ -140,8 +105,3 @@ def _with_earlier_turns(row: Example, solved: list[Example]) -> tuple[Message, .
         begun = turns.pop()[1] if turns[-1][0] == "assistant" else ""
         messages += [*turns, ("assistant", (begun + shot.answer).lstrip(" "))]
     return (*messages, *(message for message in row.conversation() if message[0] != "system"))
-
-
-def seeded_order(seed: int, text: str) -> bytes:
-    """Ordering by hash is independent of row order and of Python's version."""
-    return hashlib.sha256(f"{seed} {text}".encode()).digest()

@@ -34,16 +34,16 @@ class _Object(tuple[tuple[str, Any], ...]):
     """A JSON object as its pairs, so that a repeated key is seen."""
 
 
-def _cell(value: object) -> Cell:
+def as_cell(value: object) -> Cell:
     if isinstance(value, Unreadable):
         return value
     if isinstance(value, str):
         is_broken = _SURROGATE.search(value)
         return Unreadable("has half of a \\u escape pair. Complete or remove it.") if is_broken else value
     if isinstance(value, _Object | Mapping):
-        return {key: _cell(item) for key, item in dict(value).items()}
+        return {key: as_cell(item) for key, item in dict(value).items()}
     if isinstance(value, list | tuple | np.ndarray):
-        return [_cell(item) for item in value]
+        return [as_cell(item) for item in value]
     if pd.api.types.is_scalar(value) and pd.isna(value):
         return ""
     if isinstance(value, bool | np.bool_):
@@ -64,7 +64,7 @@ def records_table(name: str, records: Iterable[Record], notes: list[str], max_ro
             for key, value in pairs:
                 if (column := columns.setdefault(column_name(str(key)), len(header))) == len(header):
                     header.append(str(key))
-                cells[column] = Unreadable("is given twice. Keep one.") if column in cells else _cell(value)
+                cells[column] = Unreadable("is given twice. Keep one.") if column in cells else as_cell(value)
             yield Line(place, [cells.get(column, "") for column in range(min(len(header), MOST_COLUMNS))])
 
     try:
@@ -95,14 +95,18 @@ def _json_records(text: str, name: str) -> Iterator[Record]:
     decoder = json.JSONDecoder(
         parse_int=str, parse_float=str, parse_constant=str, object_pairs_hook=_Object, strict=False
     )
-    start, end, line, count = 0, 0, 1, 0
+    start = end = count = 0
+    line = 1
     while (gap := _JSON_GAP.match(text, end)) and gap.end() < len(text):
         advance = text.count("\n", start, gap.end())
-        start, line, count = gap.end(), line + advance, count + 1
+        start = gap.end()
+        line += advance
+        count += 1
         try:
             pairs, end = decoder.raw_decode(text, start)
         except (json.JSONDecodeError, RecursionError) as error:
-            pairs, line = None, getattr(error, "lineno", line) if text.startswith("{\n", start) else line
+            pairs = None
+            line = getattr(error, "lineno", line) if text.startswith("{\n", start) else line
         if not isinstance(pairs, _Object):
             raise RasteerError(
                 f"{name}, line {line}: this is not a valid JSON object. "

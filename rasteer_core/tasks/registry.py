@@ -32,7 +32,7 @@ EXAMPLES = Path(__file__).with_name("examples")
 
 def _shipped(name: str, seed: int) -> Task:
     task = parse_task((EXAMPLES / f"{name}.csv").read_bytes(), f"{name}.csv", seed=seed)
-    return replace(task, name=name, is_drawn=True)
+    return replace(task, name=name, is_drawn=True, as_released=list)
 
 
 BUILT_IN: dict[str, Callable[[int], Task]] = {
@@ -66,12 +66,14 @@ def load_task(
     template: str | None = None,
     shots: int = 0,
     chat: bool = False,
+    own_shots: bool = False,
 ) -> Task:
     for name, value, kind, expected in (
         ("seed", seed, Integral, "a whole number"),
         ("shots", shots, Integral, "a whole number"),
         ("template", template or "", str, "one text"),
         ("add_space", add_space, Integral | np.bool_, "True or False"),
+        ("own_shots", own_shots, Integral | np.bool_, "True or False"),
         ("chat", chat, Integral | np.bool_, "True or False"),
     ):
         if not isinstance(value, kind):
@@ -81,11 +83,20 @@ def load_task(
         if columns or template:
             raise RasteerError(f"{task} is built in, so it takes no columns or template. Give your file as the task.")
         built_in = _built_in(task, seed)
-        return with_shots(replace(built_in, chat=True) if chat else built_in, shots, seed)
+        return with_shots(replace(built_in, chat=True) if chat else built_in, shots, seed, own_shots)
     if isinstance(task, str | os.PathLike):
         if not os.path.exists(path := user_path(task)):
             raise RasteerError(f"{task} is neither a task nor a file. Give a file, or one of {', '.join(BUILT_IN)}.")
         table = read_table(read_file(path, MAX_BYTES), path.name)
     else:
         table = python_table(task, MAX_ROWS)
-    return task_from(table, seed=seed, add_space=add_space, columns=columns, template=template, shots=shots, chat=chat)
+    return task_from(
+        table,
+        seed=seed,
+        add_space=add_space,
+        columns=columns,
+        template=template,
+        shots=shots,
+        chat=chat,
+        own_shots=own_shots,
+    )

@@ -8,9 +8,12 @@ from itertools import accumulate
 from rasteer_core.tasks.brackets import read_brackets
 from rasteer_core.text.labels import token_label
 
-FIRST, LAST, OTHER = "the first token", "the last token", "other tokens"
+FIRST = "the first token"
+LAST = "the last token"
+OTHER = "other tokens"
 _NAME = re.compile(r"[^\W\d]\w*(?=\()")
-_COMMON_TOKENS, _FURTHEST = 8, 8
+_COMMON_TOKENS = 8
+_FURTHEST = 8
 
 
 def roles_in(prompts: Sequence[Sequence[str]], are_brackets: bool) -> list[list[str]]:

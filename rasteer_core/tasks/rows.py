@@ -44,12 +44,6 @@ class Table:
     lines: list[Line]
     notes: list[str]
 
-    def texts(self, name: str) -> list[str]:
-        """A column at a glance, with an empty text for a cell that has none."""
-        column = self.header.index(name)
-        cells = (line.cell(column) for line in self.lines)
-        return ["" if isinstance(cell, Unreadable) else str(cell) for cell in cells]
-
 
 def limited(lines: Iterable[Line], name: str, max_rows: int) -> list[Line]:
     """The lines that hold anything. Reading stops well before a huge file fills memory."""

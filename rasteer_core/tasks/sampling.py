@@ -4,15 +4,20 @@ A file may be sorted by anything, so its rows are drawn in an order that does no
 A built-in task's rows are already in a drawn order.
 """
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from itertools import chain, zip_longest
 from typing import TypeVar
 
-from rasteer_core.tasks.prompting import seeded_order
 from rasteer_core.tasks.task import Task
 
 T = TypeVar("T")
+
+
+def seeded_order(seed: int, text: str) -> bytes:
+    """Ordering by hash is independent of row order and of Python's version."""
+    return hashlib.sha256(f"{seed} {text}".encode()).digest()
 
 
 def in_turn(items: Iterable[T], group_of: Callable[[T], Hashable]) -> list[T]:

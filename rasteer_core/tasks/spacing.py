@@ -15,7 +15,8 @@ _WORD_END = re.compile(r"""(?:[^\W_]|[,:;?!)\]%]|\S["'”’»]|\s(?:[-+*/=<>→
 _SPACED_BRACKETS = re.compile(r"[][(){}<>:] [][(){}<>]{2}")
 _UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR")
 _PROBED_ROWS = 16
-_WITH, _WITHOUT = "with a space", "without"
+_WITH = "with a space"
+_WITHOUT = "without"
 
 
 def takes_space(prompt: str, answer: str) -> bool:

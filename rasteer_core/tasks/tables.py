@@ -71,7 +71,8 @@ def _delimited_lines(text: str, name: str, delimiter: str, above: int, notes: li
                 "those spaces count as part of the prompts and answers, so check them."
             )
         while True:
-            number, line = number + 1, above + reader.line_num + 1
+            number += 1
+            line = above + reader.line_num + 1
             if (cells := next(reader, None)) is None:
                 return
             if not "".join(cells).strip():

@@ -16,9 +16,11 @@ SPLIT_NAMES = {split: split for split in SPLITS} | dict.fromkeys(("val", "valid"
 ALL = "all"
 ONLY_SUBTASK = "all"
 # A scan holds numbers for each neuron and candidate, and for each prompt, head and sub-task.
-MAX_SUBTASKS, MAX_CANDIDATES = 100, 5000
+MAX_SUBTASKS = 100
+MAX_CANDIDATES = 5000
 # The two measures of accuracy.
-TOP_1, FORCED_CHOICE = "top-1", "forced choice"
+TOP_1 = "top-1"
+FORCED_CHOICE = "forced choice"
 # How an answer that was given as a token id is written, until `model_text.as_text` decodes it.
 TOKEN_ID = "<token {}>"
 
@@ -85,10 +87,14 @@ class Task:
     columns: dict[str, str] = field(default_factory=dict)
     # Whether prompts go through the model's chat template.
     chat: bool = False
-    # Those of `add_space`, `template` and `shots` that were set for it.
+    # Those of `add_space`, `template`, `shots` and `own_shots` that were set for it.
     options: dict[str, Any] = field(default_factory=dict)
     # Whether its rows are in a drawn order, as a built-in task's are. See `sampling`.
     is_drawn: bool = True
+    # Whether its answers were taken for token ids from a column's name alone. See `token_ids`.
+    has_unasked_ids: bool = False
+    # What earlier releases may have made of the same file, so that what they stored is found.
+    as_released: Callable[[], list["Task"]] = field(default=list, repr=False)
 
     @cached_property
     def identity(self) -> str:

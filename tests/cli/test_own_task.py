@@ -40,7 +40,9 @@ def test_steering_names_its_measure(rasteer, tiny, own, task_file, capsys):
 
 
 def test_unsettled_columns_are_listed(rasteer, tiny, own):
-    assert "--columns prompt=x,answer=good" in rasteer("scan", tiny(), *own[:2], fails=True)
+    assert all(
+        part in rasteer("scan", tiny(), *own[:2], fails=True) for part in ('good (")")', "prompt=COLUMN,answer=COLUMN")
+    )
 
 
 def test_one_answer_is_evaluated_and_not_scanned(rasteer, tiny, tmp_path):

@@ -1,0 +1,3 @@
+from pathlib import Path
+
+DATA = Path(__file__).parents[1] / "data" / "tasks"

@@ -1,9 +1,7 @@
-"""What a file's columns are taken for: roles, token ids, factors, and the columns that an error suggests."""
+"""What a file's columns are taken for: roles, token ids and factors."""
 
 import io
 import json
-import re
-import shlex
 
 import pandas as pd
 import pyarrow as pa
@@ -53,23 +51,15 @@ def test_a_factor_s_levels_as_people_type_them(cells, levels):
     assert [dict(row.factors).get("size") for row in task.examples] == levels
 
 
-def suggestion(rows):
+def test_unknown_columns_are_listed_and_none_is_suggested():
+    rows = [{"known_id": n, "attribute": ["Rome", "Paris"][n % 2], "prompt": f"X{n} lies in"} for n in range(9)]
     with pytest.raises(RasteerError) as refusal:
         load_task(rows)
-    return shlex.split(re.search(r"--columns (.*) \(in", str(refusal.value))[1])[0]
-
-
-def test_the_suggested_columns_work():
-    rows = [
-        {"known_id": n, "subject": f"X{n}", "attribute": ["Rome", "Paris"][n % 2], "relation_id": "P1"}
-        | {"prediction": f" the city of {n}", "prompt": f"X{n} lies in"}
-        for n in range(9)
-    ]
-    assert suggestion(rows) == "prompt=prompt,answer=attribute"
-    assert load_task(rows, columns=suggestion(rows)).answers == [" Rome", " Paris"]
-    with_gaps = [row | {"a": "" if row["known_id"] else "x"} for row in rows]
-    assert suggestion(with_gaps) == "prompt=prompt,answer=attribute"
-    assert suggestion([{"number": n, "prompt": f"f({n}x"} for n in range(9)]) == "prompt=prompt,answer=COLUMN"
+    assert str(refusal.value) == (
+        'list: no column is clearly the answer. Its columns are known_id ("0"), attribute ("Rome") and prompt '
+        '("X0 lies in"). Say which is which, as in --columns answer=COLUMN (in Python, columns=).'
+    )
+    assert load_task(rows, columns="answer=attribute").answers == [" Rome", " Paris"]
 
 
 def test_token_ids_are_recognised_and_never_scored_as_text_unnoted():
@@ -80,7 +70,8 @@ def test_token_ids_are_recognised_and_never_scored_as_text_unnoted():
     assert "give it as answer_id" in load_task(rows, columns="answer=correct_idx").notes[1]
     assert load_task([row | {"output": " Ann"} for row in rows]).columns == {"prompt": "clean", "answer": "output"}
     assert load_task([row | {"correct_idx": "[1, 22]"} for row in rows]).answers == ["<token 1>", "<token 22>"]
-    assert suggestion([row | {"correct_idx": 2} for row in rows]) == "prompt=clean,answer=COLUMN"
+    with pytest.raises(RasteerError, match=r"answer=COLUMN .* not taken for token ids unasked"):
+        load_task([row | {"correct_idx": 2} for row in rows])
     for cell in ("5,506", "Ann", -12, 1.5):
         with pytest.raises(RasteerError, match=r"row 0: the answer's token id is .* whole number"):
             load_task([row | {"correct_idx": cell} for row in rows])

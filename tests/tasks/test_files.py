@@ -134,7 +134,7 @@ SPLIT = (*HEADER, "split")
 BAD = {
     "is empty": b" \n",
     "no examples": b"prompt,answer\n",
-    "no column is clearly the prompt.* --columns prompt=text,answer=answer": b"text,answer\na,b\n",
+    "no column is clearly the prompt.* --columns prompt=COLUMN": b"text,answer\na,b\n",
     "has no header": b'"prompt,answer"\n"a,b"\n',
     "two columns are named answer": b"prompt,answer,Answer\n",
     "row 3: the answer is empty": b"prompt,answer\n\na\n",

@@ -11,6 +11,7 @@ from rasteer_core.errors import RasteerError
 from rasteer_core.tasks.files import parse_task
 from rasteer_core.tasks.model_text import as_text, typed_prompt
 from rasteer_core.tasks.registry import load_task
+from tests.tasks import DATA
 from tests.tiny import make_tokenizer
 
 TURNS = (
@@ -35,7 +36,7 @@ def leads(task):
 
 
 @pytest.mark.parametrize("name", ["parentheses", "agreement", "ioi", "verb-choice"])
-def test_shots_are_the_same_for_every_row_where_a_subtask_gives_the_answer_away(name):
+def test_shots_are_the_same_for_every_row(name):
     assert len(leads(load_task(name, shots=2))) == 1
 
 
@@ -45,10 +46,18 @@ def test_shots_show_the_subtasks_in_turn_even_on_labels_that_are_wrong_on_purpos
     assert sorted(line.count(")") for line in lead.splitlines()) == [1, 2, 3, 4]
 
 
-def test_subtasks_that_are_different_relations_keep_their_own_shots():
+def test_shots_are_shared_where_subtasks_never_repeat_an_answer():
+    assert len(leads(load_task(DATA / "verbs.csv", shots=5))) == 1
+
+
+def test_a_subtask_has_its_own_shots_when_asked():
     rows = [{"prompt": f"{kind}{n}:", "answer": f" to{kind}{n}", "subtask": kind} for n in range(20) for kind in "ab"]
-    for row in load_task(rows, shots=2).examples:
+    task = load_task(rows, shots=2, own_shots=True)
+    for row in task.examples:
         assert {line[0] for line in row.prompt.splitlines()} == {row.subtask}
+    assert task.description["own_shots"] and task.fingerprint != load_task(rows, shots=2).fingerprint
+    with pytest.raises(RasteerError, match="Add --shots"):
+        load_task(rows, own_shots=True)
 
 
 def test_a_chat_prompt_is_the_template_s_with_shots_as_earlier_turns():

@@ -78,9 +78,7 @@ LABELLED = [{"prompt": f"f({n}", "label": ")", "label_idx": 8} for n in range(6)
 
 
 def test_a_label_is_the_answer_only_when_asked_and_one_answer_is_enough():
-    with pytest.raises(
-        RasteerError, match=r"columns are prompt .*label .*label_idx.*--columns prompt=prompt,answer=label"
-    ):
+    with pytest.raises(RasteerError, match=r"columns are prompt .*label .*label_idx.*--columns answer=COLUMN"):
         load_task(LABELLED)
     assert "cannot be scanned" in load_task(LABELLED, columns="answer=label").notes[-1]
 
@@ -92,7 +90,7 @@ def test_a_label_is_the_answer_only_when_asked_and_one_answer_is_enough():
         (WORDS, {"columns": "prompt=nope"}, 'no column "nope". Its columns are input'),
         (WORDS, {"columns": "input=prompt"}, "not a role"),
         (WORDS, {"columns": "input"}, "Give the columns as in"),
-        (WORDS, {"template": "{input.__class__}"}, "not a plain name"),
+        (WORDS, {"template": "{input.__class__}"}, 'no column "input.__class__"'),
         (WORDS, {"template": "{input[0]}"}, "not a plain name"),
         (WORDS, {"template": "{input:>999999999}"}, "not a plain name"),
         (WORDS, {"template": "{input!r}"}, "not a plain name"),

@@ -4,11 +4,12 @@ When a computation is corrected or gains fields, its version here rises. With th
 again. Without them the earlier entry is shown, with a note.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from rasteer_core.components import Shape
+from rasteer_core.engine.models.chat import CHAT_DATE
 from rasteer_core.method.recipe import Recipe
 from rasteer_core.tasks.brackets import expected_closers
 from rasteer_core.tasks.task import Task
@@ -49,6 +50,8 @@ def settings_by_release(task: Task, dtype: str, result: str, settings: Settings)
     forms += _with_released_recipes(settings)
     if not task.is_drawn and (result in _SAMPLED or settings.get("limit")):  # they took a file's first rows
         forms.insert(0, forms[0] | {"sample": "drawn"})
+    if task.chat:  # they gave a template the day's date, and left its thought open
+        forms.insert(0, forms[0] | {"chat_date": CHAT_DATE.isoformat()})
     if dtype != "bfloat16":
         return forms
     # The releases computed in it unchecked.
@@ -90,6 +93,16 @@ def _with_released_recipes(settings: Settings) -> list[Settings]:
     descent |= {"prompts_per_step": 20, "learning_rate": 0.04, "sparsity": 0.005}
     recipes = [descent | {"faithfulness": weight} for weight in (3.0, 2.0)]
     return [settings | {"recipe": released} for released in recipes] if "recipe" in settings else recipes
+
+
+def on_released_rows(task: Task, forms: Sequence[Settings]) -> Iterator[tuple[Task, list[Settings]]]:
+    """A file as earlier releases split it and gave it shots, with the settings that follow from that."""
+    for released in task.as_released():
+        if released.fingerprint != task.fingerprint:
+            rows = zip(task.examples, released.examples, strict=True)
+            prompt = {"prompt": then.prompt for now, then in rows if now.prompt == forms[0].get("prompt")}
+            moved = (released.patching_settings | prompt).items()
+            yield released, [form | {name: value for name, value in moved if name in form} for form in forms]
 
 
 def upgraded(shape: Shape, result: str, kind: Callable[..., T], /, **fields: Any) -> T:

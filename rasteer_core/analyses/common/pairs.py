@@ -19,7 +19,7 @@ from rasteer_core.engine.models.tokenizer import Tokenizer
 from rasteer_core.errors import RasteerError
 from rasteer_core.method.row import Row, Tokens, can_be_told_apart, shared_start
 from rasteer_core.tasks.brackets import read_brackets
-from rasteer_core.tasks.prompting import seeded_order
+from rasteer_core.tasks.sampling import seeded_order
 from rasteer_core.tasks.task import ALL, Example, Task
 from rasteer_core.text.labels import listed, quoted, some_of
 

@@ -26,6 +26,7 @@ from rasteer_core.plan import Plan
 from rasteer_core.tasks.encoding import EncodedTask, encode_task
 from rasteer_core.tasks.model_text import as_text, typed_prompt
 from rasteer_core.tasks.task import Task
+from rasteer_core.tasks.token_ids import require_plausible_ids
 from rasteer_core.version import VERSION
 
 
@@ -96,7 +97,11 @@ class Setup:
     def encoded(self) -> EncodedTask:
         tokenizer = self.tokenizer
         with self._encoding:
-            self._encoded = self._encoded or encode_task(self.text_task, tokenizer, bos=self.bos, seed=self.seed)
+            if self._encoded is None:
+                encoded = encode_task(self.text_task, tokenizer, bos=self.bos, seed=self.seed)
+                if self.task.has_unasked_ids:
+                    require_plausible_ids(self.text_task, encoded, self.runner)
+                self._encoded = encoded
             return self._encoded
 
     @property
@@ -175,6 +180,7 @@ class Setup:
 
     def _identity(self, result: str, settings: dict[str, Any]) -> dict[str, Any]:
         random_seed = self.weights.random_seed
+        chat_template = self.task.chat and self.weights.source.chat_template
         return {
             "format": FORMAT,
             "model": self.name,
@@ -187,6 +193,7 @@ class Setup:
             "result": result,
             "settings": settings,
             **({"variant": self.weights.variant} if self.weights.variant else {}),
+            **({"chat_template": digest(chat_template)} if chat_template else {}),
         }
 
     def key(self, result: str, settings: dict[str, Any]) -> str:
@@ -205,7 +212,13 @@ class Setup:
         fresh = cached(self.store, self.key(result, current), kind, run_with_provenance, on_disk)
 
         def stored() -> R | None:
-            return fresh.stored() or self.stored_earlier(result, earlier, kind)
+            found = fresh.stored() or self.stored_earlier(result, earlier, kind)
+            if found or self.weights.at_hand:
+                return found
+            moved = migrations.on_released_rows(self.task, [current, *earlier])
+            return next(
+                filter(None, (self.on_task(task).stored_earlier(result, forms, kind) for task, forms in moved)), None
+            )
 
         def compute() -> R:
             value = stored() or fresh.compute()

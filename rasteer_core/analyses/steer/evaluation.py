@@ -55,7 +55,7 @@ class Outcomes(Result):
 
     def by_factor(self, examples: Sequence[Example], factor: str | None) -> "Outcomes":
         """The same run, with a factor's levels in the sub-tasks' place."""
-        if factor in (None, SUBTASK):
+        if factor is None or (factor == SUBTASK and not any(SUBTASK in dict(row.factors) for row in examples)):
             return self
         rows = [examples[index] for index in self.example]
         both = two_factors(examples, factor)

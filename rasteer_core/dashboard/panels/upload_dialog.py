@@ -1,9 +1,9 @@
 """Upload a task file, say what its columns are, and see its rows and tokens before anything runs."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
-import pandas as pd
 import streamlit as st
 
 from rasteer_core.analyses.common.query import Query
@@ -13,10 +13,9 @@ from rasteer_core.dashboard.state.uploads import keep_upload
 from rasteer_core.dashboard.state.visit import Visit
 from rasteer_core.errors import RasteerError
 from rasteer_core.tasks.columns import recognised
-from rasteer_core.tasks.encoding import encode_task
 from rasteer_core.tasks.files import task_from
-from rasteer_core.tasks.model_text import as_text
-from rasteer_core.tasks.preview import first_rows
+from rasteer_core.tasks.paths import first_values
+from rasteer_core.tasks.preview import first_rows, rows_as_given
 from rasteer_core.tasks.prompting import MAX_SHOTS
 from rasteer_core.tasks.registry import EXAMPLES
 from rasteer_core.tasks.rows import Table
@@ -24,16 +23,17 @@ from rasteer_core.tasks.spacing import could_add_spaces
 from rasteer_core.tasks.tables import read_table
 from rasteer_core.tasks.task import Task
 from rasteer_core.teaching.glossary import GLOSSARY
-from rasteer_core.text.labels import size_label, token_label
+from rasteer_core.text.documents import render
+from rasteer_core.text.labels import size_label
 
 T = TypeVar("T")
 
-_PREVIEW_ROWS = 5
+_PREVIEW_ROWS = 3
 _ROLES = {
     "prompt": ("Prompt", "The text that the model continues."),
     "answer": ("Answer", "What should come next. A list gives several right answers."),
     "wrong": ("Wrong answer", "With these, the model is right when it prefers a right answer to every wrong one."),
-    "counterfactual": ("Counterfactual", "A prompt of the same length with another answer. The Circuit page needs it."),
+    "counterfactual": ("Counterfactual", "An altered twin of the prompt, with another answer. Patching takes from it."),
     "subtask": ("Sub-task", "Groups of rows that are scored apart."),
     "split": ("Split", "train (to score heads), dev (to choose settings) or test. With none, it is done for you."),
     "answer_id": ("Answer's token id", "In place of the answer's text. It must be an id of this model's tokenizer."),
@@ -91,6 +91,9 @@ def _body(visit: Visit) -> None:
         if could_add_spaces(task) and st.checkbox("Put a space before the answers that lack one"):
             options["add_space"] = True
             task = task_with("spaced")
+        if task.has_unasked_ids and st.checkbox("These are this model's token ids, even if it finds them unlikely"):
+            options["columns"] = options.get("columns", {}) | {"answer_id": task.columns["answer_id"]}
+            task = task_with("with ids")
         for row in task.examples:
             for text in (row.prompt, *(row.counterfactual or ())[:1]):
                 policy.check_text(f"The text in {row.place}", text + max(row.offered, key=len))
@@ -103,7 +106,10 @@ def _body(visit: Visit) -> None:
 
 def _options(visit: Visit, table: Table, file_id: str) -> dict[str, Any] | None:
     """What the user chose that the file does not settle by itself, or None while something is still to be chosen."""
-    names, usual, chosen = list(dict.fromkeys(filter(None, table.header))), recognised(table), {}
+    values = first_values(table)
+    names = list(dict.fromkeys([*filter(None, table.header), *values]))
+    usual = recognised(table)
+    chosen = {}
     for column, (role, (label, tip)) in zip(st.columns(3) + st.columns(3) + st.columns(3), _ROLES.items(), strict=True):
         index = names.index(usual[role][0]) + 1 if len(usual[role]) == 1 else 0
         chosen[role] = column.selectbox(
@@ -114,10 +120,15 @@ def _options(visit: Visit, table: Table, file_id: str) -> dict[str, Any] | None:
         "Template",
         key=f"template {file_id}",
         placeholder="The capital of {subject} is",
-        help="Makes each prompt from the columns named in braces. Write `\\n` for a line break.",
+        help="Makes each prompt from the columns or paths named in braces. Write `\\n` for a line break.",
     )
     shots = narrow.number_input(
         "Solved examples (shots)", 0, MAX_SHOTS, key=f"shots {file_id}", help="Solved training rows before each prompt."
+    )
+    own_shots = bool(shots and chosen["subtask"]) and st.checkbox(
+        "Take the shots from each row's own sub-task",
+        key=f"own shots {file_id}",
+        help="For sub-tasks that ask different things. Where they differ in their answers, this gives those away.",
     )
     chat = st.checkbox(
         "Use the model's chat template",
@@ -128,11 +139,11 @@ def _options(visit: Visit, table: Table, file_id: str) -> dict[str, Any] | None:
     has_answer = chosen["answer"] or chosen["answer_id"] or chosen["messages"]
     if not has_answer or not (chosen["prompt"] or chosen["messages"] or template):
         needed = "the prompt's column, or write a template" if has_answer else "the column that holds the answer"
-        st.info(f"Choose {needed}. The answer is the text that should follow the prompt. The file begins like this:")
-        st.dataframe(pd.DataFrame({name: table.texts(name)[:_PREVIEW_ROWS] for name in names}), hide_index=True)
+        st.info(f"Choose {needed}. The answer is the text that should follow the prompt.")
+        st.dataframe({"Column": list(values), "First value": list(values.values())}, hide_index=True)
         return None
     columns = {role: name for role, name in chosen.items() if usual[role] != [name] * bool(name)}
-    options = {"columns": columns, "template": template, "shots": shots, "chat": chat}
+    options = {"columns": columns, "template": template, "shots": shots, "own_shots": own_shots, "chat": chat}
     return {name: value for name, value in options.items() if value}
 
 
@@ -140,22 +151,18 @@ def _preview(visit: Visit, task: Task) -> bool:
     """Show the first rows, and say whether every row has been through the model's tokenizer."""
     setup = visit.setup
 
-    def tokens() -> tuple[pd.DataFrame, list[str]]:
-        tokenizer = setup.tokenizer
-        text = as_text(task, tokenizer, setup.name)
-        bos = setup.bos and not task.chat
-        notes = encode_task(text, tokenizer, bos=bos).notes + space_advice(setup.on_task(task)).compute()
-        pairs = [
-            (tokenizer.answer(row.prompt, row.answer)[0], tokenizer.prompt(row.prompt, bos=bos))
-            for row in text.examples[:_PREVIEW_ROWS]
-        ]
-        spelled = [[" | ".join(map(token_label, tokenizer.texts(part))) for part in pair] for pair in pairs]
-        return pd.DataFrame(spelled, columns=["answer tokens", "prompt tokens"]), notes
+    def tokens() -> tuple[str, list[str]]:
+        own = replace(setup, task=task, bos=visit.view.bos and not task.chat)
+        rows = rows_as_given(own.encoded.rows[:_PREVIEW_ROWS], own.tokenizer)
+        return render("first-rows", rows=rows), [*task.notes, *own.encoded.notes, *space_advice(own).compute()]
 
     key = (task, setup.name, setup.bos)
     found = visit.now(Query("tokens", lambda: None, lambda: _latest("tokens", key, tokens)))
-    spelled, notes = found or (None, list(task.notes))
-    st.dataframe(pd.concat([first_rows(task, _PREVIEW_ROWS), spelled], axis=1), hide_index=True)
+    shown, notes = found or (None, list(task.notes))
+    if shown:
+        st.html(shown)
+    else:
+        st.dataframe(first_rows(task, _PREVIEW_ROWS), hide_index=True)
     note(f"{task.outline} {GLOSSARY[task.measure]} Sub-tasks: {', '.join(task.subtasks[:12])}.")
     for message in notes:
         if message.startswith("Other columns"):

@@ -54,8 +54,9 @@ def find_task(name: str, chat: bool = False) -> Task:
         tuple(Example(*row) for row in _as_tuples(kept["rows"])),
         notes=tuple(kept["notes"]),
         columns=kept.get("columns", {}),
+        is_drawn=False,
         chat=chat or kept.get("chat", False),
-        options={name: options[name] for name in ("add_space", "template", "shots") if name in options},
+        options={name: options[name] for name in ("add_space", "template", "shots", "own_shots") if name in options},
     )
 
 
@@ -65,6 +66,6 @@ def _as_tuples(value: Any) -> Any:
 
 
 def upload_source(name: str) -> tuple[str, dict[str, Any]]:
-    """The file's name, and those of `add_space`, `columns`, `template`, `shots` and `chat` that were set for it."""
+    """The file's name, and the arguments of `Study` that were set for it."""
     kept = _kept(name)
     return kept["name"], kept.get("options", {})

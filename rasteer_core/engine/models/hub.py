@@ -26,7 +26,7 @@ SMALL_FILES = (
     "merges.txt",
     *TOKENIZER_FILES,
 )
-# These change no result here, but belong to the model, so an export carries them.
+# These are no part of a folder's revision, but belong to the model, so an export carries them.
 CHAT_TEMPLATES = ("chat_template.jinja", "chat_template.json", "additional_chat_templates/*.jinja")
 CARRIED_FILES = (*SMALL_FILES, *CHAT_TEMPLATES, "preprocessor_config.json", "processor_config.json", "LICENSE*")
 ADAPTER_CONFIG = "adapter_config.json"

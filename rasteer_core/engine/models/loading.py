@@ -113,6 +113,7 @@ def load_tokenizer(source: Source, folder: Path) -> tuple[Any, list[int | None]]
             # A class such as Llama's rebuilds the tokenizer in its own way, even if the file describes another kind.
             as_stored = transformers.PreTrainedTokenizerFast.from_pretrained(own)
             tokenizer = as_stored if _altered_text(as_stored) is None else tokenizer
+        tokenizer.chat_template = source.chat_template or tokenizer.chat_template  # the one that results are keyed by
         stored = [each / "generation_config.json" for each in folders if (each / "generation_config.json").is_file()]
         settings = json.loads(stored[0].read_bytes()) if stored else source.config
         ends = settings.get("eos_token_id", text_config(settings).get("eos_token_id"))

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -45,6 +45,8 @@ class Source:
     has_other_base: bool = False
     # Whether an adapter is on an embedding. None in an entry from before that was looked at.
     adapts_embedding: bool | None = None
+    # A folder's chat_template.jinja. Only chat results depend on it, so it is no part of the revision.
+    chat_template: str | None = None
 
     @property
     def is_local(self) -> bool:
@@ -80,7 +82,7 @@ def known_source(model: str | Path, store: Store, base: str | Path | None = None
             return not files.is_local or is_imported(name, store)
         return store.get(_files_key(Path(files.name)), dict) == {"revision": files.revision}
 
-    return known if known and all(map(is_unchanged, known.files)) else None
+    return known if known and all(map(is_unchanged, known.files)) and _with_template(known) == known else None
 
 
 def find_source(model: str | Path, store: Store, base: str | Path | None = None) -> Source:
@@ -95,7 +97,18 @@ def find_source(model: str | Path, store: Store, base: str | Path | None = None)
         raise RasteerError(f"{name} is a whole model, and only an adapter has a base. Leave out --base.")
     else:
         source = Source(name, revision, _read_config(name, folder))
-    return store.put(_source_key(name, base), source)
+    return store.put(_source_key(name, base), _with_template(source))
+
+
+def _with_template(source: Source) -> Source:
+    """With the chat template that is now beside its tokenizer. On the hub, the revision settles that."""
+    if not any(files.is_local for files in source.files):
+        return source
+    own = next((each for each in (source.adapter_folder(), source.folder()) if each and hub.has_tokenizer(each)), None)
+    if own is None:
+        return source
+    file = own / "chat_template.jinja"
+    return replace(source, chat_template=file.read_text("utf-8", "replace") if file.is_file() else None)
 
 
 def _source_key(name: str, base: str | Path | None) -> str:

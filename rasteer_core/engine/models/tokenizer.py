@@ -2,14 +2,15 @@
 
 import re
 import threading
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from difflib import SequenceMatcher
 from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import Any
 
-import jinja2
-
+from rasteer_core.engine.models.chat import render_chat
 from rasteer_core.engine.models.packing import Tokens
 from rasteer_core.errors import RasteerError
 
@@ -20,6 +21,10 @@ _BYTE_OF = {chr(256 + _UNPRINTABLE.index(byte) if byte in _UNPRINTABLE else byte
 _PIECE = 50_000
 # Stands for a turn's words, to find what a chat template puts around them.
 _WORDS = "xWORDSx"
+
+
+def _around(text: str, place: int) -> str:
+    return text[max(0, place - 20) : place + 20]
 
 
 class Tokenizer:
@@ -84,8 +89,8 @@ class Tokenizer:
 
     def prompt(self, text: str, *, bos: bool, reserve: int = 0) -> Tokens:
         """The prompt's tokens, with room left in the context for `reserve` more."""
-        tokens = self.encode(text, bos=bos) if text else ()
-        if not tokens:
+        tokens = self.encode(text, bos=bos)
+        if not text:
             raise RasteerError("The prompt is empty. Type some text, such as print(str(42")
         if len(tokens) + reserve > self.context_length:
             more = f" and {reserve} more are to follow" if reserve else ""
@@ -93,17 +98,43 @@ class Tokenizer:
                 f"The prompt has {len(tokens):,} tokens{more}, past the model's context length of "
                 f"{self.context_length:,}. Shorten it."
             )
+        self.require_kept(text, tokens)
         return tokens
+
+    def require_kept(self, text: str, tokens: Tokens) -> None:
+        """Refuse a text that its tokens do not spell, since a result would be for some other text."""
+        if (kept := self._decode(tokens)).endswith(text):
+            return
+        # Composing an accent loses nothing, nor does the white space that a marker such as <|user|> takes in.
+        given, kept = (unicodedata.normalize("NFC", each) for each in (text, kept))
+        for marker in filter(None, map(self._markers.get, set(tokens))):
+            given, kept = (marker.join(map(str.strip, each.split(marker))) for each in (given, kept))
+        changes = () if given in kept else SequenceMatcher(None, given, kept, autojunk=False).get_opcodes()
+        for change, start, end, kept_start, _ in changes:
+            if change in ("delete", "replace"):
+                raise RasteerError(
+                    f"This model's tokenizer loses {given[start:end][:40]!r}: it reads "
+                    f"{_around(given, start)!r} as {_around(kept, kept_start)!r}. "
+                    "Change the text, or use a model whose tokenizer keeps it."
+                )
+
+    @cached_property
+    def _markers(self) -> dict[int, str]:
+        with self._lock:
+            return {token: added.content.strip() for token, added in self._tokenizer.added_tokens_decoder.items()}
 
     def answer(self, prompt: str, answer: str) -> tuple[Tokens, bool]:
         """The answer's tokens after the prompt, and whether joining left the prompt's tokens as they were."""
-        before, joined = self.encode(prompt, bos=False), self.encode(prompt + answer, bos=False)
-        if joined[: len(before)] == before and len(joined) > len(before):
-            return joined[len(before) :], True
+        if tokens := self._after(prompt, answer):
+            return tokens, True
         # Encoded alone, a text gains a leading space in Llama's tokenizer; after a newline it does not.
-        lead, led = self.encode("\n", bos=False), self.encode("\n" + answer, bos=False)
-        apart = led[: len(lead)] == lead and len(led) > len(lead)
-        return led[len(lead) :] if apart else self.encode(answer, bos=False), False
+        return self._after("\n", answer) or self.encode(answer, bos=False), False
+
+    def _after(self, lead: str, text: str) -> Tokens:
+        """Nothing, if the text changes the lead's own tokens."""
+        before = self.encode(lead, bos=False)
+        joined = self.encode(lead + text, bos=False)
+        return joined[len(before) :] if joined[: len(before)] == before else ()
 
     def decode(self, tokens: Sequence[int]) -> str:
         """The text that the tokens add, with the leading space that some tokenizers drop at the start."""
@@ -111,12 +142,13 @@ class Tokenizer:
 
     def _decode(self, tokens: Tokens) -> str:
         anchor = self.encode("a", bos=False)
+        return self._whole_text((*anchor, *tokens))[len(self._whole_text(anchor)) :]
+
+    def _whole_text(self, tokens: Tokens) -> str:
         with self._lock:
-            before, after = (
-                self._tokenizer.decode(list(each), clean_up_tokenization_spaces=False)
-                for each in (anchor, (*anchor, *tokens))
-            )
-        return after[len(before) :]
+            if self._tokenizer.is_fast:  # as in `_encode`, the wrapper costs more than the work
+                return self._tokenizer.backend_tokenizer.decode(tokens, skip_special_tokens=False)
+            return self._tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False)
 
     def spell(self, tokens: Sequence[int]) -> str:
         """As `decode`, but what is only part of a character is written as its bytes, such as \\xe5\\x9b."""
@@ -161,21 +193,16 @@ class Tokenizer:
         return bool(self._tokenizer.chat_template)
 
     def chat(self, messages: Sequence[tuple[str, str]]) -> str:
-        """The conversation up to where the reply starts, or goes on if the last turn is the assistant's.
-
-        It holds any BOS that the model wants, so encode it with `bos=False`.
-        """
-        role, words = messages[-1]
-        if role == "assistant":
-            return self._render(messages[:-1]) + self.reply_gap + words
-        return self._render(messages)
+        """The conversation as text. It holds any BOS that the model wants, so encode it with `bos=False`."""
+        return render_chat(self._tokenizer, messages)
 
     @cached_property
     def reply_gap(self) -> str:
         """The space that some templates, such as Llama 2's, put before a reply."""
-        opening = self._render([("user", "a")])
-        whole = self._render([("user", "a"), ("assistant", _WORDS)], opens_reply=False)
-        return " " if whole.startswith(f"{opening} {_WORDS}") else ""
+        with suppress(RasteerError):  # not every template writes the assistant's turns
+            if self.chat([("user", "a"), ("assistant", _WORDS)]) == f"{self.chat([('user', 'a')])} {_WORDS}":
+                return " "
+        return ""
 
     def in_template(self, tokens: Sequence[int]) -> list[bool]:
         """For each token of a chat prompt, whether it is the template's own and holds nothing that was said."""
@@ -189,17 +216,7 @@ class Tokenizer:
         pieces: set[str] = set()
         for roles in (["user", "assistant", "user"], ["system", "user"]):
             with suppress(RasteerError):  # not every template takes a system message
-                pieces.update(self._render([(role, _WORDS) for role in roles]).split(_WORDS))
-        pieces.add(self._render([("user", _WORDS)]).split(_WORDS)[-1])
+                pieces.update(self.chat([(role, _WORDS) for role in roles]).split(_WORDS))
+        pieces.add(self.chat([("user", _WORDS)]).split(_WORDS)[-1])
         longest_first = sorted(filter(str.strip, pieces), key=len, reverse=True)
         return re.compile("|".join(map(re.escape, longest_first)))
-
-    def _render(self, messages: Sequence[tuple[str, str]], opens_reply: bool = True) -> str:
-        turns = [{"role": role, "content": words} for role, words in messages]
-        try:
-            # A reasoning model would otherwise start its reply with thoughts, and not with the answer.
-            return self._tokenizer.apply_chat_template(
-                turns, tokenize=False, add_generation_prompt=opens_reply, enable_thinking=False
-            )
-        except (jinja2.TemplateError, ValueError, TypeError) as error:
-            raise RasteerError(f"The model's chat template refuses these messages ({error}).") from error
