@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cached_property
 
 from rasteer_core.errors import RasteerError
 from rasteer_core.tasks.columns import spoken
@@ -66,7 +67,7 @@ class RowReader:
         own_texts: tuple[str, ...] = ()
         if "messages" in self.roles:
             messages = self._messages(line)
-            if not right and messages[-1][0] == "assistant":
+            if not right and messages[-1][0] == "assistant" and not self._has_begun_replies:
                 right = (messages[-1][1],)
                 messages = messages[:-1]
             prompt = messages[0][1] if len(messages) == 1 else "\n".join(map(": ".join, messages))
@@ -98,6 +99,13 @@ class RowReader:
             place=line.place,
             own_texts=own_texts,
             messages=messages,
+        )
+
+    @cached_property
+    def _has_begun_replies(self) -> bool:
+        """If so, a row like the others but with no answer has lost it."""
+        return any(
+            self._answers(line, "answer") and self._messages(line)[-1][0] == "assistant" for line in self.lines()
         )
 
     def _error(self, line: Line, what: str, problem: str) -> RasteerError:
@@ -153,10 +161,11 @@ class RowReader:
         cell = self._cell(line, "messages")
         turns = literal(cell) if isinstance(cell, str) else cell
         objects = [turn if isinstance(turn, dict) else {} for turn in turns] if isinstance(turns, list) else []
-        is_sound = all(turn.get("role") in _SPEAKERS and isinstance(turn.get("content"), str) for turn in objects)
-        if not is_sound or not any(turn["role"] == "user" and turn["content"].strip() for turn in objects):
+        said = [(str(turn.get("role")).strip().lower(), turn.get("content")) for turn in objects]
+        messages = [(role, unix_lines(words)) for role, words in said if role in _SPEAKERS and isinstance(words, str)]
+        if len(messages) < len(said) or not any(role == "user" and words.strip() for role, words in messages):
             example = '[{"role": "user", "content": "Hi"}]'
             raise self._error(
                 line, "messages", f"must be like {example}, with a user's words and no role but {', '.join(_SPEAKERS)}."
             )
-        return tuple((turn["role"], unix_lines(turn["content"])) for turn in objects)
+        return tuple(messages)

@@ -69,7 +69,9 @@ def _fault(name: str, levels: list[Level]) -> str | None:
         return "not one short text or number a row"
     if len(distinct) < 2:
         return "one value throughout"
-    if len(distinct) == len(levels) and (is_named_as_id(name) or counts_rows(list(map(str, levels)))):
+    if len(distinct) == len(levels) - levels.count("") and (
+        is_named_as_id(name) or counts_rows(list(map(str, levels)))
+    ):
         return "an id"
     if is_text and (len(distinct) > MAX_LEVELS or len(distinct) == len(levels)):
         return f"{len(distinct):,} different texts"

@@ -182,7 +182,9 @@ def _stray_characters(rows: list[Example]) -> list[str]:
             row for row in rows if any(re.match(r"  \S", answer) for answer in row.offered)
         ],
         "There is a no-break space, a detached accent or an invisible character in {}. It changes the tokens, so type "
-        "the text again": [row for row in rows if _INVISIBLE.search("".join((row.prompt, *row.offered)))],
+        "the text again": [
+            row for row in rows if _INVISIBLE.search("".join((row.prompt, *row.offered, *(row.counterfactual or ()))))
+        ],
     }
     return [f"{note.format(some_rows(cases))} unless you mean it." for note, cases in odd.items() if cases]
 

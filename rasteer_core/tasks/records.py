@@ -102,14 +102,16 @@ def _json_records(text: str, name: str) -> Iterator[Record]:
         start = gap.end()
         line += advance
         count += 1
+        cause = ""
         try:
             pairs, end = decoder.raw_decode(text, start)
         except (json.JSONDecodeError, RecursionError) as error:
             pairs = None
+            cause = f" ({error.msg}, column {error.colno})" if isinstance(error, json.JSONDecodeError) else ""
             line = getattr(error, "lineno", line) if text.startswith("{\n", start) else line
         if not isinstance(pairs, _Object):
             raise RasteerError(
-                f"{name}, line {line}: this is not a valid JSON object. "
+                f"{name}, line {line}: this is not a valid JSON object{cause}. "
                 'Write each record like {"prompt": "The keys", "answer": " are"}.'
             )
         if count == 1 and _JSON_GAP.fullmatch(text, end) and not _is_row(pairs):

@@ -21,6 +21,7 @@ _WITHOUT = "without"
 
 def takes_space(prompt: str, answer: str) -> bool:
     """Whether --add-space puts one before this answer."""
+    prompt = unicodedata.normalize("NFC", prompt[-8:])  # a detached accent is the end of a word too
     if _SPACED_BRACKETS.fullmatch(prompt[-3:] + answer[:1]):
         return True
     if not _WORD_START.match(answer) or _is_unspaced(answer[0]):

@@ -25,5 +25,6 @@ def require_plausible_ids(task: Task, encoded: EncodedTask, runner: "lazy.runner
             f"{task.name}: {quote(column)} does not seem to hold this model's token ids. In {len(unlikely)} of "
             f"{len(rows)} rows tried, that token is not among its {_LIKELIEST:,} likeliest: in {example.place}, "
             f"{unlikely[0].right[0][0]} is {quote(example.answer)} after {quote(example.prompt[-40:])}. If the numbers "
-            f"are the text to write, give --columns answer={column}. If they are ids after all, give answer_id={column}."
+            f"are the text to write, give --columns answer={column}. "
+            f"If they are ids after all, give answer_id={column}."
         )

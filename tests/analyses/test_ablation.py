@@ -116,9 +116,7 @@ def test_pairs_of_unequal_length_are_patched_at_the_last_token(tiny, reference):
         assert "at the last token" in result.sentence
         assert "the last token" in result.procedure()
         assert AT_LAST in result.notes
-    with pytest.raises(
-        RasteerError, match=r"differ in length.*\nPrompt +\(7 tokens.*\nCounterfactual \([589] "
-    ):
+    with pytest.raises(RasteerError, match=r"differ in length.*\nPrompt +\(7 tokens.*\nCounterfactual \([589] "):
         study.ablate(["MLP1"], replacement="counterfactual", at=2)
 
 

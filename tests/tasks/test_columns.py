@@ -20,7 +20,7 @@ PLAIN = [{"prompt": f"f({n}", "answer": ")" * (1 + n % 2)} for n in range(60)]
 def test_extra_columns_become_factors_or_are_named_as_left_out():
     def extras(n):
         kept = {"depth": n % 3, "length": n / 2, "code": f"00{n % 2}", "kind": "" if n == 1 else "ab"[n % 2]}
-        return kept | {"row": n, "item_id": 7 * n, "tags": ["a"], "remark": f"r{n % 55}", "source": "mine"}
+        return kept | {"row": n, "item_id": 7 * n or None, "tags": ["a"], "remark": f"r{n % 55}", "source": "mine"}
 
     rows = [row | extras(n) for n, row in enumerate(PLAIN)]
     task = load_task(rows)

@@ -151,7 +151,7 @@ BAD = {
     "at least 3": as_csv([HEADER, *numbered(2)]),
     'row 7: the sub-task "b" needs': as_csv([(*HEADER, "subtask"), *numbered(5, "a"), ("x", "y", "b")]),
     "no dev or test rows": as_csv([SPLIT, *numbered(9, "train")]),
-    "line 2: this is not a valid JSON": b'{"prompt": "a", "answer": "b"}\n{"prompt": "c"\n',
+    r"line 2: .* valid JSON object \(Expecting ','": b'{"prompt": "a", "answer": "b"}\n{"prompt": "c"\n',
     "line 1: this is not a valid JSON": b'{"prompt": ' + b"[" * 100_000,
     "line 2: the answer is empty": b'{"prompt": "a", "answer": "b"}\n{"prompt": "c"}',
     "line 1: the prompt is a list": b'{"prompt": ["a"], "answer": "b"}',
@@ -213,6 +213,10 @@ def test_spaces_after_commas_are_kept_and_noted():
     task = parse_task(b"prompt, answer\nf(, x\ng(, y\nh(, z\n", "t")
     assert pairs(task)[0] == ("f(", " x")
     assert "a space after each" in task.notes[0]
+
+
+def test_a_word_that_ends_in_a_detached_accent_takes_a_space():
+    assert pairs(parse_task(as_csv([*TABLE, ("Zoe\u0308", "is")]), "t", add_space=True))[-1][1] == " is"
 
 
 def test_repeats_are_left_out():

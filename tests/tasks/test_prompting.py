@@ -115,6 +115,13 @@ def test_messages_that_are_no_conversation(cell):
         load_task([{"messages": cell, "answer": "a"}])
 
 
+def test_a_begun_reply_that_has_lost_its_answer_is_not_taken_for_one():
+    rows = [{"messages": conversation(("User ", f"Q{n}"), ("assistant", "It is")), "answer": " A"} for n in range(4)]
+    assert load_task(rows).examples[0].messages == (("user", "Q0"), ("assistant", "It is"))
+    with pytest.raises(RasteerError, match="row 3: the answer is empty"):
+        load_task([*rows[:3], rows[3] | {"answer": None}])
+
+
 def test_a_model_with_no_template_is_refused_by_name():
     with pytest.raises(RasteerError, match=r"^me/base has no chat template"):
         as_text(load_task("parentheses", chat=True), tokenizers()[1], "me/base")

@@ -99,10 +99,16 @@ def on_released_rows(task: Task, forms: Sequence[Settings]) -> Iterator[tuple[Ta
     """A file as earlier releases split it and gave it shots, with the settings that follow from that."""
     for released in task.as_released():
         if released.fingerprint != task.fingerprint:
-            rows = zip(task.examples, released.examples, strict=True)
-            prompt = {"prompt": then.prompt for now, then in rows if now.prompt == forms[0].get("prompt")}
-            moved = (released.patching_settings | prompt).items()
+            prompts = {now.prompt: then.prompt for now, then in zip(task.examples, released.examples, strict=True)}
+            prompt = forms[0].get("prompt", "")
+            moved = (released.patching_settings | {"prompt": prompts.get(prompt, prompt)}).items()
             yield released, [form | {name: value for name, value in moved if name in form} for form in forms]
+
+
+def task_behind(task: Task, provenance: Settings) -> Task:
+    """The task, or its earlier form if the result was stored on that."""
+    released = task.as_released() if "outdated" in provenance else []
+    return next((each for each in released if each.fingerprint == provenance["task_fingerprint"]), task)
 
 
 def upgraded(shape: Shape, result: str, kind: Callable[..., T], /, **fields: Any) -> T:

@@ -11,6 +11,7 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from rasteer_core.analyses.common.display import Displayed
+from rasteer_core.analyses.common.migrations import task_behind
 from rasteer_core.analyses.common.parts import Charts
 from rasteer_core.analyses.common.query import Derivation, Query, derived
 from rasteer_core.analyses.common.setup import Result, Setup
@@ -267,9 +268,9 @@ class IdTexts(Result):
     texts: dict[str, str]
 
 
-def _readable_examples(setup: Setup) -> Derivation[Sequence[Example]]:
+def _readable_examples(setup: Setup, run: Outcomes) -> Derivation[Sequence[Example]]:
     """The task's rows with token ids decoded. The texts are stored, so that they open with no tokenizer."""
-    task = setup.task
+    task = task_behind(setup.task, run.provenance)
     if not task.has_token_ids:
         return task.examples
     query = setup.query("id-texts", {}, IdTexts, lambda: IdTexts(id_texts(task, setup.tokenizer)))
@@ -286,7 +287,7 @@ def evaluate(
         unsteered = yield from outcomes(setup, UNSTEERED, split, limit)
         evaluating.done = 1
         steered = yield from outcomes(setup, intervention, split, limit)
-    examples = yield from _readable_examples(setup)
+    examples = yield from _readable_examples(setup, unsteered)
     return Evaluation(unsteered.by_factor(examples, by), steered.by_factor(examples, by), examples, by)
 
 
@@ -296,7 +297,7 @@ def mistakes(
 ) -> Derivation[list[tuple[Example, str]]]:
     """The test examples that the model gets wrong, each with what it said."""
     run = yield from outcomes(setup, intervention, "test", limit)
-    examples = yield from _readable_examples(setup)
+    examples = yield from _readable_examples(setup, run)
     return [(examples[run.example[index]], run.said[index]) for index in np.flatnonzero(~run.correct)]
 
 
