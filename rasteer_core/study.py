@@ -186,8 +186,8 @@ class Study:
         Returns:
             A finding for each pair, each part's separation and prior, and what the model's answer follows.
 
-        >>> study.mechanism(plan, answers=[")))", "))"]).sentence
-        'Between ... the plan ...'
+        >>> study.mechanism(plan, answers=[")))", "))"]).table["first"].tolist()
+        [')))']
         """
         setup = self._setup
         arguments = (setup, setup.intervention_of(plan), chosen_answers(setup.task, answers))
@@ -207,8 +207,8 @@ class Study:
         Returns:
             Accuracy by layer, and one finding. It shows what can be read, and not what the model uses.
 
-        >>> Study(task="counting").probe().sentence
-        '... a linear probe ...'
+        >>> Study(task="counting").probe().by_class["class"].tolist()
+        [')', '))', ')))', '))))']
         """
         return probe(self._setup, by).compute()
 

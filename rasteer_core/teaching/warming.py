@@ -18,6 +18,7 @@ from rasteer_core.analyses.fit.fit import fit
 from rasteer_core.analyses.fit.rivals import closes_brackets, early_closes, token_biases
 from rasteer_core.analyses.mechanism.contrasts import obstacle
 from rasteer_core.analyses.mechanism.mechanism import mechanism, top_heads
+from rasteer_core.analyses.probe.probe import probe
 from rasteer_core.analyses.scan.activity import activity
 from rasteer_core.analyses.scan.ranking import Scoring
 from rasteer_core.analyses.scan.scan import scan
@@ -101,6 +102,10 @@ def warm(setup: Setup, *, experiments: bool = False) -> None:
         queries += plan_views(Ask(prompt), fit(setup, Recipe()).compute().intervention)
     for query in steps(f"Warming {setup.name}", queries):
         query.compute()
+    offered = [load_task("counting", setup.seed)] if setup.task.name == DEFAULT_TASK else []
+    for task in steps("Probing", [setup.task, *offered]):
+        with suppress(RasteerError):  # a task may have too few rows; its page says so
+            probe(setup.on_task(task)).compute()
     with suppress(RasteerError):  # not every task has a demo; `rasteer demo` says why
         demo_page(setup, Scoring()).compute()
     for name in steps("Running the experiments", REPORTED if experiments else []):

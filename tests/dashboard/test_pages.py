@@ -146,8 +146,9 @@ def test_mechanism_shows_a_plan_opens_an_mlp_and_is_quoted_by_explain(show):
     asked = {"prompt": "f(g(1", "expect": "))", "against": ")"}
     assert "Over the whole task" not in words_of(show("explain", **asked))
     app = show("mechanism", k=3, pair=1, component="mlp1")
-    assert not app.error and len(app.get("plotly_chart")) == 8
-    assert "the separation goes from" in words_of(app) and "MLP1 over the task" in words_of(app)
+    assert not app.error and len(app.get("plotly_chart")) == 7
+    assert "A probe needs two answers" in words_of(app) and "Accuracy between the two goes from" in words_of(app)
+    assert "MLP1 over the task" in words_of(app)
     assert "Over the whole task" in words_of(show("explain", **asked))
     assert "does" in show("components").dataframe[0].value
 
@@ -156,7 +157,18 @@ def test_mechanism_asks_for_two_of_many_answers(show):
     splits = ("train", "dev", "test")
     task = keep_upload(Task("t", tuple(Example(f"{n}=", chr(97 + n % 10), "all", splits[n % 3]) for n in range(60))))
     assert "Name two of its answers" in words_of(show("mechanism", task=task))
-    assert len(show("mechanism", task=task, first="a", second="b").get("plotly_chart")) == 3
+    assert len(show("mechanism", task=task, first="a", second="b").get("plotly_chart")) == 2
+
+
+def test_mechanism_has_three_figures_until_asked_and_offers_counting(show, tiny, monkeypatch):
+    monkeypatch.setattr("rasteer_core.tasks.counting._SIZES", (1, 1, 1))
+    rows = [replace(row, factors=(("odd", n // 4 % 2),)) for n, row in enumerate(small_task(8).examples) if n % 4 < 2]
+    task = keep_upload(Task("t", tuple(rows)))
+    app = show("mechanism", task=task, by="odd")
+    assert len(app.get("plotly_chart")) == 3 and app.dataframe[0].value["level"].tolist() == ["0", "1"]
+    assert len(show("mechanism", task=task, by="odd", across="subtask", curves=1).get("plotly_chart")) == 5
+    next(button for button in app.button if "Counting brackets" in button.label).click().run()
+    assert app.query_params["task"] in ("counting", ["counting"])
 
 
 @pytest.mark.parametrize("kind", ["heads", "neurons"])
