@@ -56,7 +56,7 @@ def curves(model: str) -> None:
         row(label, " ".join(f"{100 * share:.0f}" for share in found.table[column]))
     for name, score in ({f"Layer {found.layer}": found.trained.best} | found.controls).items():
         row(name, f"{100 * score.accuracy:.0f} ({' / '.join(f'{100 * share:.0f}' for share in score.by_class)})")
-    print(f"\n{found.finding}, and about as readable from layer {found.first_layer}")
+    print(f"\nFinding: {found.finding}")
 
 
 if __name__ == "__main__":

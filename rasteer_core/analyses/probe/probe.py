@@ -27,7 +27,7 @@ class Probe(Displayed):
 
     Attributes:
         table: For each `layer`, the `accuracy` after it with a 95% interval, and that of an `untrained` copy.
-        layer, first_layer: The best layer, and the first that is not clearly worse. Both are chosen on dev.
+        layer: The best layer, chosen on dev.
         output, reweighted, length: The accuracy of the model's own output among the candidates, of a probe on the
             candidates' logits, and of a probe on the prompt's length in characters.
         by_class: For each class, the accuracy of the best layer and of each control.
@@ -54,10 +54,6 @@ class Probe(Displayed):
     @property
     def layer(self) -> int:
         return self.trained.best_layer
-
-    @property
-    def first_layer(self) -> int:
-        return self.trained.first_layer
 
     @property
     def output(self) -> float:

@@ -45,12 +45,6 @@ class Readings(Result):
     def best(self) -> Score:
         return self.score(self.layers[self.best_layer])
 
-    @property
-    def first_layer(self) -> int:
-        """The first that the best does not clearly beat on dev."""
-        on_dev = [self.score(right, "dev") for right in self.layers]
-        return next(layer for layer, score in enumerate(on_dev) if not on_dev[self.best_layer].beats(score))
-
 
 def readings(setup: Setup, by: str | None, *, untrained: bool = False) -> Query[Readings]:
     def run() -> Readings:

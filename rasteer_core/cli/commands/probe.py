@@ -19,7 +19,6 @@ def run(arguments: Namespace) -> Output:
     fields = {
         "layers": records(found.table),
         "best_layer": found.layer,
-        "first_layer": found.first_layer,
         "output": found.output,
         "reweighted": found.reweighted,
         "length": found.length,

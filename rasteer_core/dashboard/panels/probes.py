@@ -2,10 +2,10 @@
 
 import streamlit as st
 
-from rasteer_core.analyses.probe.finding import CONFOUNDED, READ_BADLY, READ_WELL
+from rasteer_core.analyses.probe.finding import CONFOUNDED
 from rasteer_core.analyses.probe.labels import usable_classes
 from rasteer_core.analyses.probe.probe import Probe, probe
-from rasteer_core.dashboard.panels.widgets import chart, heading, lead, note, prose
+from rasteer_core.dashboard.panels.widgets import chart, heading, lead, note
 from rasteer_core.dashboard.state.visit import Visit
 from rasteer_core.errors import RasteerError
 from rasteer_core.tasks.levels import factors_of
@@ -30,8 +30,6 @@ def probes_panel(visit: Visit) -> Probe | None:
     if found is None:
         return None
     lead(found.sentence, minor=True)
-    if found.finding in (READ_BADLY, READ_WELL) and found.first_layer < found.layer:
-        prose(f"Layer {found.first_layer} is the first that is not clearly worse.")
     if found.finding == CONFOUNDED and task.name != _WITHOUT_CONFOUND and set("".join(task.answers)) == {")"}:
         st.button(
             f"Open “{task_title(_WITHOUT_CONFOUND)}”, where length tells little",
