@@ -263,7 +263,7 @@ def test_gpt2_counts_at_the_inner_bracket(gpt2):
     blocked = [answer(gpt2, found, [Route.parse(block)]).compute().margin for block in ("9:13", "9", "11:13")]
     assert blocked == pytest.approx([2.45, -3.52, -2.48], abs=0.01)
     assert found.sentence == (
-        "The last token gets its evidence for «))» mostly from the second «(», and hardly reads the first «(» directly."
+        "The last token gets «))» mostly from the second «(», and hardly reads the first «(» directly."
     )
 
 

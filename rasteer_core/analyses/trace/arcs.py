@@ -4,9 +4,11 @@ An arc's width is its effect, its colour is its sign, and its height is the laye
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+import numpy as np
 
 from rasteer_core.analyses.trace.scores import LATER, Route
 from rasteer_core.drawing.style import AGAINST, FOR, UNSTEERED, translucent
@@ -25,9 +27,11 @@ _CHIP_HEIGHT = 36
 _THICKEST = 17
 # A letter's width as a share of the font's size.
 _MONOSPACE = 0.6
-_PROPORTIONAL = 0.52
+_PROPORTIONAL = 0.48
 _MOST_LETTERS = 9
 _NUMBERED_ARCS = 8
+# Where a cubic curve's handles lie, for it to follow a quarter of an ellipse.
+_BEZIER = 0.55
 _GREY = translucent(UNSTEERED, 0.2)
 
 
@@ -51,6 +55,8 @@ class Scene(NamedTuple):
     layers: int
     expected: str
     rival: str
+    # The model, and whether it is steered.
+    subject: str
     blocks: Sequence[Route]
 
 
@@ -72,6 +78,10 @@ class Lettering(NamedTuple):
     anchor: str = "middle"
     is_code: bool = False
     is_bold: bool = False
+
+    @property
+    def half_width(self) -> float:
+        return (_MONOSPACE if self.is_bold else _PROPORTIONAL) * self.size * len(self.text) / 2
 
 
 @dataclass(frozen=True)
@@ -147,13 +157,14 @@ def _row(scene: Scene, width: int) -> list[Chip]:
     kept = {start, last, *scene.brackets, *(end for arc in scene.arcs[: width // 80] for end in arc[:2])}
     kept |= {block.source for block in scene.blocks if block.destination == LATER and block.source <= last}
     for position in range(last, -1, -1):
-        # The tokens before the change are only context, and must leave the arcs some room.
-        if spare(row(kept | {position})) < (0 if position >= start else 0.2 * width):
+        # Before the change, the rest of its line is context, which must leave the arcs some room.
+        is_context = position < start
+        if spare(row(kept | {position})) < 0.1 * width * is_context or (is_context and "\n" in scene.tokens[position]):
             break
         kept.add(position)
     chips = row(kept)
     is_spaced = [start < chip.positions[0] <= last for chip in chips]
-    gap = min(70, max(0, spare(chips)) / max(1, sum(is_spaced)))
+    gap = min(80, max(0, spare(chips)) / max(1, sum(is_spaced)))
     placed = []
     left = _LEFT + max(0, spare(chips) - gap * sum(is_spaced)) / 2
     for each, spaced in zip(chips, is_spaced, strict=True):
@@ -220,96 +231,111 @@ def _layer_axis(layers: int, right: float) -> Glyph:
     )
 
 
+class Arch(NamedTuple):
+    """Half an ellipse that stands on the row of tokens."""
+
+    start: float
+    end: float
+    top: float
+
+    @property
+    def middle(self) -> float:
+        return (self.start + self.end) / 2
+
+    @property
+    def path(self) -> str:
+        start, end, top = self
+        across = _BEZIER * (end - start) / 2
+        shoulder = _ROW - _BEZIER * (_ROW - top)
+        return (
+            f"M{start:.1f},{_ROW - 2} C{start:.1f},{shoulder:.1f} {self.middle - across:.1f},{top:.1f} "
+            f"{self.middle:.1f},{top:.1f} C{self.middle + across:.1f},{top:.1f} {end:.1f},{shoulder:.1f} "
+            f"{end:.1f},{_ROW - 2}"
+        )
+
+    def crosses(self, label: Lettering) -> bool:
+        angles = np.linspace(0, np.pi, 60)
+        across = self.middle + (self.end - self.middle) * np.cos(angles) - label.x
+        down = _ROW - (_ROW - self.top) * np.sin(angles) - label.y
+        return bool(((abs(across) < label.half_width + 2) & (abs(down) < 9)).any())
+
+
 def _arcs(scene: Scene, chip_of: Mapping[int, Chip], count: int, right: float) -> Iterator[Glyph]:
     """The largest come first, so that the thin ones lie on top and can be clicked."""
+    arches = [_arch(arc, chip_of[arc.source], chip_of[arc.destination], scene.layers) for arc in scene.arcs]
     taken: list[Lettering] = []
-    for rank, arc in enumerate(scene.arcs):
-        source = chip_of[arc.source]
-        destination = chip_of[arc.destination]
-        # It leaves from the right of a token and lands on the left, and longer arcs stand outside shorter ones.
-        inset = 0.12 + 0.2 / max(1, arc.destination - arc.source)
-        start = source.x + inset * source.width
-        end = destination.x - inset * destination.width
-        middle = (start + end) / 2
-        top = _height_of(arc.layer, scene.layers)
+    for rank, (arc, arch) in enumerate(zip(scene.arcs, arches, strict=True)):
         route = Route(arc.source, arc.destination)
+        is_loop = chip_of[arc.source] is chip_of[arc.destination]
         is_blocked = route in scene.blocks or (Route(arc.source) in scene.blocks and arc.source != arc.destination)
         colour = UNSTEERED if is_blocked else FOR if arc.score >= 0 else AGAINST
         width = max(1.2, _THICKEST * abs(arc.score) / scene.reach)
         tip = 4.5 + 0.7 * width
-        strokes = [Stroke(_arch(start, end, top), translucent(colour, 0.4 if is_blocked else 0.85), width)]
+        strokes = [Stroke(arch.path, translucent(colour, 0.4 if is_blocked else 0.85), width)]
         if is_blocked:
-            strokes.append(Stroke(_cross(middle, top, 0.6 * tip + 2), None, 2.5))
-        elif source is not destination:
-            corners = (f"{middle + x:.1f},{top + y:.1f}" for x, y in ((-tip, -tip), (tip, 0), (-tip, tip)))
-            strokes.append(Stroke(f"M{' L'.join(corners)} Z", fill=colour))
+            strokes.append(Stroke(_cross(arch.middle, arch.top, 0.6 * tip + 2), None, 2.5))
+        elif not is_loop:
+            strokes.append(Stroke(_arrow(arch.middle, arch.top, tip), fill=colour))
         number = f"{arc.score:+.{1 if scene.reach >= 2 else 2}f}".replace("-", "−")
-        texts = [f"{number} by {arc.heads}"] * bool(arc.heads and abs(arc.score) > scene.reach / 2) + [number]
-        label = _free_place(texts, middle, top, tip + 9, right, taken) if rank < _NUMBERED_ARCS else []
-        taken += [*label, Lettering(middle, top, "▶")]
-        ends = (f"{position} {token_label(scene.tokens[position])}" for position in arc[:2])
+        texts = [f"{number} by {arc.heads}"] * bool(arc.heads and rank == 0) + [number]
+        places = [Lettering(arch.middle, arch.top + side * (tip + 9), text, 15, is_bold=True) for text in texts for side in (-1, 1)]
+        others = [other for other in arches[:_NUMBERED_ARCS] if other is not arch]
+        label = _best_place(places, right, taken, others) if rank < _NUMBERED_ARCS else []
+        taken += [*label, Lettering(arch.middle, arch.top, "▶")]
+        ends = (f"{position} {token_label(scene.tokens[position])}" for position in route)
         title = f"{' → '.join(ends)}: {arc.score:+.2f}, around layer {arc.layer:.0f}"
         data = {"route": route, "rank": rank} | ({"blocked": ""} if route in scene.blocks else {})
         yield Glyph(strokes, label, title, data, rank < count or route in scene.blocks)
 
 
-def _arch(start: float, end: float, top: float) -> str:
-    """Half an ellipse, as two Bézier curves."""
-    middle = (start + end) / 2
-    across = 0.55 * (end - start) / 2
-    shoulder = _ROW - 0.55 * (_ROW - top)
-    return (
-        f"M{start:.1f},{_ROW - 2} C{start:.1f},{shoulder:.1f} {middle - across:.1f},{top:.1f} {middle:.1f},{top:.1f} "
-        f"C{middle + across:.1f},{top:.1f} {end:.1f},{shoulder:.1f} {end:.1f},{_ROW - 2}"
-    )
+def _arch(arc: Arc, source: Chip, destination: Chip, layers: int) -> Arch:
+    """It leaves from the right of a token and lands on the left, and longer arcs stand outside shorter ones."""
+    inset = 0.06 + 0.28 / max(1, arc.destination - arc.source)
+    return Arch(source.x + inset * source.width, destination.x - inset * destination.width, _height_of(arc.layer, layers))
 
 
-def _half_width(lettering: Lettering) -> float:
-    return _PROPORTIONAL * lettering.size * len(lettering.text) / 2
+def _arrow(x: float, y: float, reach: float) -> str:
+    return f"M{x - reach:.1f},{y - reach:.1f} L{x + reach:.1f},{y:.1f} L{x - reach:.1f},{y + reach:.1f} Z"
 
 
-def _free_place(
-    texts: list[str], x: float, y: float, lift: float, right: float, taken: list[Lettering]
-) -> list[Lettering]:
-    """The first of the texts that has room above the arc's top or below it, if any has."""
-    for text in texts:
-        for level in (y - lift, y + lift):
-            label = Lettering(x, level, text, 15, is_bold=True)
-            label = label._replace(x=min(x, right - _half_width(label)))
-            overlaps = (
-                abs(label.x - other.x) < _half_width(label) + _half_width(other) + 3 and abs(level - other.y) < 15
-                for other in taken
-            )
-            if level < _ROW - 8 and not any(overlaps):
-                return [label]
-    return []
+def _best_place(places: list[Lettering], right: float, taken: list[Lettering], arches: list[Arch]) -> list[Lettering]:
+    """Of those that overprint no other label, the fullest text that the fewest large arcs cross, if there is any."""
+
+    def is_free(label: Lettering) -> bool:
+        near = (other for other in taken if abs(label.y - other.y) < 15)
+        is_apart = all(abs(label.x - other.x) > label.half_width + other.half_width + 3 for other in near)
+        return is_apart and label.y < _ROW - 8
+
+    free = filter(is_free, (label._replace(x=min(label.x, right - label.half_width)) for label in places))
+    return sorted(free, key=lambda label: (-len(label.text), [arch.crosses(label) for arch in arches]))[:1]
 
 
 def _key(scene: Scene, right: float) -> Glyph:
     """What each mark means, in as many lines as it takes."""
-    entries = [
-        (f"for {_short(scene.expected)}", lambda x, y: Stroke(_line(x, x + 22, y), FOR, 6)),
-        (f"for {_short(scene.rival)}", lambda x, y: Stroke(_line(x, x + 22, y), AGAINST, 6)),
-        ("changed", lambda x, y: Stroke(_box(x + 11, y - 8, 20, 16), None, 2.5, _GREY)),
-        ("changed to", lambda x, y: Stroke(_box(x + 11, y - 8, 20, 16), None, 1.2, is_dashed=True)),
-        *[("other open (", lambda x, y: Stroke(_box(x + 11, y - 8, 20, 16), None, 1, _GREY))]
-        * bool(set(scene.brackets) - set(scene.changed)),
-        *[("blocked", lambda x, y: Stroke(_cross(x + 14, y, 6), None, 2.5))] * bool(scene.blocks),
-    ]
+    entries: dict[str, Callable[[float, float], Stroke]] = {
+        f"for {_short(scene.expected)}": lambda x, y: Stroke(_line(x - 10, x + 10, y), FOR, 6),
+        f"for {_short(scene.rival)} ": lambda x, y: Stroke(_line(x - 10, x + 10, y), AGAINST, 6),
+        "is read by": lambda x, y: Stroke(_arrow(x + 3, y, 6), fill=UNSTEERED),
+        "reads itself": lambda x, y: Stroke(f"M{x - 4},{y + 7} C{x - 4},{y - 11} {x + 8},{y - 11} {x + 8},{y + 7}", UNSTEERED, 2),
+        "changed": lambda x, y: Stroke(_box(x, y - 8, 20, 16), None, 2.5, _GREY),
+        "changed to": lambda x, y: Stroke(_box(x, y - 8, 20, 16), None, 1.2, is_dashed=True),
+    }
+    if set(scene.brackets) - set(scene.changed):
+        entries["open"] = lambda x, y: Stroke(_box(x, y - 8, 20, 16), None, 1, _GREY)
+    if scene.blocks:
+        entries["blocked"] = lambda x, y: Stroke(_cross(x + 3, y, 6), None, 2.5)
+    notes = ("Width and number: the estimated effect on the margin.", "Height: the mean layer.", f"{scene.subject}.")
     strokes = []
     letterings = []
     x = 2.0
-    y = _ROW + _CHIP_HEIGHT + 68
-    for text, sample in entries:
-        room = 40 + _PROPORTIONAL * 13 * len(text)
-        if x + room - 12 > right:
+    y = _ROW + _CHIP_HEIGHT + 66
+    for text in (*entries, *notes):
+        indent = 26 if text in entries else 0
+        width = indent + 2 * Lettering(x, y, text).half_width
+        if x + width > right or text == notes[0]:
             x = 2
-            y += 22
-        strokes.append(sample(x, y))
-        letterings.append(Lettering(x + 27, y, text, anchor="start"))
-        x += room
-    lines = ["Width and number: the estimated effect on the margin.", "Height: the mean layer."]
-    for line in [" ".join(lines)] if right >= WIDTH else lines:
-        y += 20
-        letterings.append(Lettering(2, y, line, anchor="start"))
+            y += 20
+        strokes += [entries[text](x + 11, y)] if text in entries else []
+        letterings.append(Lettering(x + indent, y, text, anchor="start"))
+        x += width + (12 if text in entries else 0)
     return Glyph(strokes, letterings)

@@ -16,13 +16,14 @@ from rasteer_core.analyses.trace.counterfactuals import BRACKET, LEAST_CHANGE
 from rasteer_core.analyses.trace.patching_map import PatchingMap
 from rasteer_core.analyses.trace.scores import CONFIRMED, RANDOM_DRAWS, STEPS, Route
 from rasteer_core.errors import RasteerError
+from rasteer_core.intervention import steers
 from rasteer_core.method.judge import Decision
 from rasteer_core.method.pair import Pair
-from rasteer_core.text.labels import counted, listed, quoted
+from rasteer_core.text.labels import counted, listed, quoted, short_name
 
 MOST_ARCS = 32
 # A figure opens with the fewest of these many arcs that keep this share of the effect.
-_FEW_ARCS = (5, 6, 8)
+_FEW_ARCS = (4, 5, 6, 8)
 _ENOUGH = 0.8
 # Of the counterfactual's effect: under this share, the last token hardly reads the changed tokens itself.
 _HARDLY = 0.2
@@ -98,7 +99,7 @@ class Routes(Displayed, Result):
     @property
     def few(self) -> int:
         """How many arcs a figure opens with."""
-        enough = self.curve["routes"][self.curve["faithfulness"] >= _ENOUGH].tolist()
+        enough = self.curve["routes"][self.curve["faithfulness"].round(2) >= _ENOUGH].tolist()
         return min(len(self.table), next((size for size in _FEW_ARCS if size in enough), _FEW_ARCS[-1]))
 
     def largest(self, count: int = MOST_ARCS) -> list[Route]:
@@ -154,7 +155,8 @@ class Routes(Displayed, Result):
         if self.is_ignored:
             return f"Here the model ignores {self._changed_name}: the change barely moves its answer."
         last = len(self.tokens) - 1
-        evidence = f"its evidence for {quoted(self.expected if self.effect > 0 else self.rival)}"
+        favoured = quoted(self.expected if self.effect > 0 else self.rival)
+        evidence = favoured if self.effect * self.margin > 0 else f"its push towards {favoured}"
         arriving = self.table[self.table["destination"] == last].set_index("source")["score"] * np.sign(self.effect)
         source = int(arriving.idxmax())
         if self.changed == [last] or self.through_routes / self.effect < 0.5 or source == last:
@@ -182,6 +184,7 @@ class Routes(Displayed, Result):
             Arc(*route, score, layer, listed(self.leading_heads(*route)))
             for route, (score, layer) in zip(self.largest(), rows, strict=True)
         ]
+        is_steered = steers(self.provenance.get("settings", {}))
         scene = Scene(
             tokens=self.tokens,
             changed={position: self.counterfactual_tokens[position] for position in self.changed},
@@ -192,6 +195,7 @@ class Routes(Displayed, Result):
             layers=self.by_head.shape[2],
             expected=self.expected,
             rival=self.rival,
+            subject=f"{short_name(self.provenance.get('model', ''))}, {'steered' if is_steered else 'unsteered'}",
             blocks=list(map(Route.parse, blocks or (self.blocked.blocks if self.blocked else []))),
         )
         return draw(scene, count or self.few, width)

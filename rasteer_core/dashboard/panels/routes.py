@@ -17,28 +17,48 @@ from rasteer_core.dashboard.panels.prompt_box import prompt_box
 from rasteer_core.dashboard.panels.widgets import chart, errors_shown, heading, lead, note, prose, tip
 from rasteer_core.dashboard.state.visit import Visit
 from rasteer_core.text.documents import asset, render
-from rasteer_core.text.labels import token_label
+from rasteer_core.text.labels import quoted
 from rasteer_core.text.methods import download_name
 
 _SHOWN_HEADS = 4
 
 
 def routes_view(visit: Visit) -> None:
+    """The boxes keep their places whether or not there are arcs yet, so that typing is never cut short."""
     prompt = visit.prompt()
     view = visit.view
+    headline = st.container(gap="xsmall")
+    left, right = st.columns([9, 4], gap="medium")
+    figure = left.container(gap="xsmall")
     found = None
-    with st.container(gap="xsmall"), errors_shown():
+    with figure, errors_shown():
         if prompt is not None:
             visit.policy.check_text("The counterfactual", view.counterfactual)
             change = Change(view.counterfactual) if view.counterfactual else Change(bracket=view.bracket)
-            found = visit.later(
-                "Tracing the routes", routes(visit.setup, visit.ask(prompt), change, visit.intervention)
-            )
+            query = routes(visit.setup, visit.ask(prompt), change, visit.intervention)
+            found = visit.later("Tracing the routes", query)
+    with headline:
+        lead(found.sentence if found else "Which tokens does the answer travel between?")
         if found:
-            _overview(visit, found)
-        else:
-            lead("The arcs appear once every route between two tokens is scored.")
-    prompt_box(visit, prompt, wide=True)
+            hint = " Click another bracket to change that one." if set(found.brackets) - set(found.changed) else ""
+            prose(found.contrast + hint)
+    if found:
+        chosen = next((route for route in found.largest() if str(route) == view.route), found.largest()[0])
+        with figure:
+            count = arcs_figure(found, partial(_act, visit, found), view.routes, chosen, view.block)
+            widgets.csv_button("routes", found.named(count), found.provenance, "of arcs")
+        with right.container(gap="xsmall"), errors_shown():
+            _one_route(visit, found, chosen)
+            _blocks(visit, found, chosen)
+    # On a phone the columns stack, and the chosen route belongs next to its arc.
+    with st.container() if widgets.is_narrow() else left:
+        _boxes(visit, prompt, found)
+    if found:
+        _evidence(visit, found)
+
+
+def _boxes(visit: Visit, prompt: str | None, found: Routes | None) -> None:
+    prompt_box(visit, prompt)
     st.text_area(
         "Counterfactual",
         height=68,
@@ -46,9 +66,7 @@ def routes_view(visit: Visit) -> None:
         help=f"{tip('counterfactual')} Left empty, it is the row's own, or one open bracket becomes a plus.",
         **visit.url.bind("counterfactual"),
     )
-    if found:
-        widgets.warnings(found.warnings)
-        _evidence(visit, found)
+    widgets.warnings(found.warnings if found else ())
 
 
 def arcs_figure(
@@ -74,36 +92,18 @@ def arcs_figure(
     return count
 
 
-def _overview(visit: Visit, found: Routes) -> None:
-    view = visit.view
-    listed = {str(route): route for route in found.largest()}
-    chosen = listed.get(view.route or "") or found.largest(1)[0]
-
-    def act(action: dict[str, Any]) -> None:
-        """The browser's word is checked, like a link's."""
-        if action.get("count") in range(1, MOST_ARCS + 1):
-            visit.url.change(routes=action["count"])
-        if action.get("route") in list(listed):
-            visit.url.change(route=action["route"])
-        if action.get("bracket") in found.brackets:
-            visit.url.change(bracket=action["bracket"], counterfactual="")
-
-    lead(found.sentence)
-    hint = " Click another bracket to change that one." if set(found.brackets) - set(found.changed) else ""
-    prose(found.contrast + hint)
-    left, right = st.columns([9, 4], gap="medium")
-    with left:
-        count = arcs_figure(found, act, view.routes, chosen, view.block)
-    with right.container(gap="xsmall"):
-        _one_route(visit, found, chosen)
-        with errors_shown():
-            _blocks(visit, found, chosen)
-    with left:
-        widgets.csv_button("routes", found.named(count), found.provenance, "chart arcs")
+def _act(visit: Visit, found: Routes, action: dict[str, Any]) -> None:
+    """The browser's word is checked, like a link's."""
+    if action.get("count") in range(1, MOST_ARCS + 1):
+        visit.url.change(routes=int(action["count"]))
+    if action.get("route") in list(map(str, found.largest())):
+        visit.url.change(route=action["route"])
+    if action.get("bracket") in found.brackets:
+        visit.url.change(bracket=int(action["bracket"]), counterfactual="")
 
 
 def _token(found: Routes, position: int) -> str:
-    return f"{position} {token_label(found.tokens[position][:12])}"
+    return f"{position} {quoted(found.tokens[position][:12])}"
 
 
 def _one_route(visit: Visit, found: Routes, chosen: Route) -> None:
@@ -119,8 +119,8 @@ def _one_route(visit: Visit, found: Routes, chosen: Route) -> None:
         **visit.url.bind_choice("route", labels, str(chosen)),
     )
     row = rows[chosen]
-    real = "" if np.isnan(row["real"]) else f" Really cut, it takes {row['real']:+.2f} from the margin."
-    note(f"{row['values']:+.2f} is from what is read, and {row['pattern']:+.2f} from where the heads look.{real}")
+    real = "" if np.isnan(row["real"]) else f" A real cut gives {row['real']:+.2f}."
+    note(f"{row['values']:+.2f} from what is read, {row['pattern']:+.2f} from where heads look.{real}")
     with st.container(horizontal=True, gap="xxsmall"):
         for head in found.heads(*chosen).head(_SHOWN_HEADS).itertuples():
             label = f"{head.name} {head.score:+.2f}"
