@@ -30,6 +30,7 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.mechanism
 	$(BIN)/python -m benchmarks.probes
 	$(BIN)/python -m benchmarks.edges
+	$(BIN)/python -m benchmarks.routes
 	$(BIN)/python -m benchmarks.sliders
 
 bench-scale: $(READY)

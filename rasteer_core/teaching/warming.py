@@ -25,6 +25,7 @@ from rasteer_core.analyses.scan.scan import scan
 from rasteer_core.analyses.steer.controls import DRAWS, perplexity_cost, random_control
 from rasteer_core.analyses.steer.evaluation import evaluate, opening_example
 from rasteer_core.analyses.steer.search import QUICK
+from rasteer_core.analyses.trace.trace import answer, routes
 from rasteer_core.engine import lazy
 from rasteer_core.engine.progress import steps
 from rasteer_core.engine.store.cache import Store, model_prefix
@@ -108,6 +109,9 @@ def warm(setup: Setup, *, experiments: bool = False) -> None:
             probe(setup.on_task(task)).compute()
     with suppress(RasteerError):  # not every task has a demo; `rasteer demo` says why
         demo_page(setup, Scoring()).compute()
+    for ask in [opening, *map(Ask, story_prompts(setup).compute())]:
+        with suppress(RasteerError):  # not every prompt has a counterfactual; its page says why
+            answer(setup, routes(setup, ask).compute()).compute()
     for name in steps("Running the experiments", REPORTED if experiments else []):
         with suppress(RasteerError):  # not every experiment suits every task; its page says why
             run_experiment(Trial(setup, QUICK, Scoring()), name).compute()

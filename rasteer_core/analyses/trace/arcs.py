@@ -122,7 +122,7 @@ def draw(scene: Scene, count: int, width: int) -> Drawing:
     right = max(width, answer.x + answer.width / 2 + 2)
     chip_of = {position: chip for chip in chips for position in chip.positions}
     tokens = [_token(scene, chip) for chip in chips]
-    said = [Lettering(answer.x, _ROW + _CHIP_HEIGHT + 13, "answer", 12), _chip_text(answer)]
+    said = [Lettering(answer.x, _ROW + _CHIP_HEIGHT + 13, "expected", 11), _chip_text(answer)]
     tokens.append(Glyph([Stroke(_box(answer.x, _ROW, answer.width, _CHIP_HEIGHT), FOR, 2)], said))
     key = _key(scene, right)
     glyphs = [_layer_axis(scene.layers, right), *_arcs(scene, chip_of, count, right), *tokens, key]
@@ -261,9 +261,10 @@ class Arch(NamedTuple):
 
 
 def _arcs(scene: Scene, chip_of: Mapping[int, Chip], count: int, right: float) -> Iterator[Glyph]:
-    """The largest come first, so that the thin ones lie on top and can be clicked."""
+    """The largest come first, so that the thin ones lie on top and can be clicked. Labels lie over all."""
     arches = [_arch(arc, chip_of[arc.source], chip_of[arc.destination], scene.layers) for arc in scene.arcs]
     taken: list[Lettering] = []
+    labels = []
     for rank, (arc, arch) in enumerate(zip(scene.arcs, arches, strict=True)):
         route = Route(arc.source, arc.destination)
         is_loop = chip_of[arc.source] is chip_of[arc.destination]
@@ -278,14 +279,22 @@ def _arcs(scene: Scene, chip_of: Mapping[int, Chip], count: int, right: float) -
             strokes.append(Stroke(_arrow(arch.middle, arch.top, tip), fill=colour))
         number = f"{arc.score:+.{1 if scene.reach >= 2 else 2}f}".replace("-", "−")
         texts = [f"{number} by {arc.heads}"] * bool(arc.heads and rank == 0) + [number]
-        places = [Lettering(arch.middle, arch.top + side * (tip + 9), text, 15, is_bold=True) for text in texts for side in (-1, 1)]
+        places = [
+            Lettering(arch.middle + shift * len(text), arch.top + side * (tip + 9), text, 15, is_bold=True)
+            for text in texts
+            for shift in (0, -4, 4)
+            for side in (-1, 1)
+        ]
         others = [other for other in arches[:_NUMBERED_ARCS] if other is not arch]
         label = _best_place(places, right, taken, others) if rank < _NUMBERED_ARCS else []
         taken += [*label, Lettering(arch.middle, arch.top, "▶")]
         ends = (f"{position} {token_label(scene.tokens[position])}" for position in route)
         title = f"{' → '.join(ends)}: {arc.score:+.2f}, around layer {arc.layer:.0f}"
-        data = {"route": route, "rank": rank} | ({"blocked": ""} if route in scene.blocks else {})
-        yield Glyph(strokes, label, title, data, rank < count or route in scene.blocks)
+        data: dict[str, object] = {"rank": rank, **({"blocked": 1} if route in scene.blocks else {})}
+        is_shown = rank < count or route in scene.blocks
+        yield Glyph(strokes, [], title, data | {"route": route}, is_shown)
+        labels += [Glyph([], label, "", data | {"of": route}, is_shown)] if label else []
+    yield from labels
 
 
 def _arch(arc: Arc, source: Chip, destination: Chip, layers: int) -> Arch:

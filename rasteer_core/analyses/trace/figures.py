@@ -51,7 +51,7 @@ def arcs(drawing: Drawing, data: pd.DataFrame) -> Chart:
             "xanchor": _ANCHORS[text.anchor],
             "yanchor": "middle",
             "font": {"size": text.size} | ({"family": "Source Code Pro, monospace"} if text.is_code else {}),
-            "bgcolor": "rgba(255,255,255,0.75)" if "route" in glyph.data else None,
+            "bgcolor": "rgba(255,255,255,0.75)" if "of" in glyph.data else None,
             "borderpad": 0,
             "showarrow": False,
         }

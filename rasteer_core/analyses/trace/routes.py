@@ -158,12 +158,14 @@ class Routes(Displayed, Result):
         favoured = quoted(self.expected if self.effect > 0 else self.rival)
         evidence = favoured if self.effect * self.margin > 0 else f"its push towards {favoured}"
         arriving = self.table[self.table["destination"] == last].set_index("source")["score"] * np.sign(self.effect)
+        if last in self.changed and (self.through_routes / self.effect < 0.5 or arriving.idxmax() == last):
+            return f"The last token is itself changed, and gets {evidence} mostly from itself."
+        arriving = arriving.drop(last)
         source = int(arriving.idxmax())
-        if self.changed == [last] or self.through_routes / self.effect < 0.5 or source == last:
-            is_changed = last in self.changed
-            return f"The last token {'is itself changed, and ' * is_changed}holds {evidence} mostly in itself."
         is_main = arriving.max() > arriving.clip(lower=0).sum() / 2
         whence = f"{'mostly from' if is_main else 'from several tokens, led by'} {self.name(source)}"
+        if self.changed == [last]:
+            return f"The last token is itself the changed one, and gets {evidence} {whence}."
         if source in self.changed:
             return f"The last token gets {evidence} {whence}: it reads the changed token directly."
         share = self.direct / self.effect

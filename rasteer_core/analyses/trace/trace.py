@@ -1,8 +1,7 @@
-"""The queries of a trace. A page asks for each as it needs it, and `trace` joins them."""
+"""The queries of a trace. A page asks for each as it needs it, under one steering, and `trace` joins them."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -92,17 +91,13 @@ def _cut(
     return float(with_none), float(directly), real, pd.DataFrame({"routes": [*sizes, len(by_score)], **curve})
 
 
-def _settings_of(found: Routes, steering: Intervention) -> dict[str, Any]:
-    return {"tokens": found.token_ids, "between": [found.expected_id, found.rival_id], **steering.settings}
-
-
 def patching_map(setup: Setup, found: Routes, steering: Intervention = UNSTEERED) -> Query[PatchingMap]:
     def run() -> PatchingMap:
         pair = found.pair
         lost = passes.mapping.patch_each_place(setup.runner, pair, steering)
         return PatchingMap(lost, found.tokens[pair.shared :], pair.shared, found.effect)
 
-    settings = _settings_of(found, steering) | {"counterfactual": found.counterfactual_ids}
+    settings = found.provenance["settings"] | steering.settings
     return setup.query("patching-map", settings, PatchingMap, run)
 
 
@@ -122,7 +117,8 @@ def answer(
         margin = found.pair.deciding.margin_in(logits)
         return Answer(names, margin, texts[-1], dict(zip(texts, probabilities, strict=True)))
 
-    return setup.query("blocked-answer", _settings_of(found, steering) | {"blocks": names}, Answer, run)
+    settings = found.provenance["settings"] | steering.settings | {"blocks": names}
+    return setup.query("blocked-answer", settings, Answer, run)
 
 
 @derived

@@ -46,22 +46,23 @@ def routes_view(visit: Visit) -> None:
         chosen = next((route for route in found.largest() if str(route) == view.route), found.largest()[0])
         with figure:
             count = arcs_figure(found, partial(_act, visit, found), view.routes, chosen, view.block)
-            widgets.csv_button("routes", found.named(count), found.provenance, "of arcs")
+            with st.container(horizontal=True, horizontal_alignment="right", key="csv chart arcs"):
+                widgets.csv_button("routes", found.named(count), found.provenance, "of arcs")
         with right.container(gap="xsmall"), errors_shown():
             _one_route(visit, found, chosen)
             _blocks(visit, found, chosen)
-    # On a phone the columns stack, and the chosen route belongs next to its arc.
-    with st.container() if widgets.is_narrow() else left:
-        _boxes(visit, prompt, found)
+    _boxes(visit, prompt, found)
     if found:
         _evidence(visit, found)
 
 
 def _boxes(visit: Visit, prompt: str | None, found: Routes | None) -> None:
-    prompt_box(visit, prompt)
-    st.text_area(
+    left, right = st.columns([9, 4], gap="medium")
+    with left:
+        prompt_box(visit, prompt)
+    right.text_area(
         "Counterfactual",
-        height=68,
+        height=90,
         placeholder=found.counterfactual if found else "",
         help=f"{tip('counterfactual')} Left empty, it is the row's own, or one open bracket becomes a plus.",
         **visit.url.bind("counterfactual"),

@@ -41,7 +41,7 @@ TOOLS = {
 }
 CLOSER_LOOKS = ("tokens", "sensitivity", "sources", "layers", "tried")
 LENS_CELLS = {"token": "The top token", "rank": "The expected token's rank"}
-CIRCUITS = {"tokens": "Between tokens, on this prompt", "heads": "Between heads, over the task"}
+CIRCUITS = {"tokens": "Between tokens", "heads": "Between heads"}
 ORIGINS = ("fitted", "loaded")
 NO_PLAN: Mapping[str, Any] = {"k": 0, "hand": {}, "bias": 0.0, "biases": {}, "origin": None}
 

@@ -22,11 +22,11 @@ export default function ({ parentElement: root, data, setTriggerValue }) {
   function show() {
     root.querySelector("output").value = data.captions[slider.value];
     slider.ariaValueText = data.captions[slider.value];
-    for (const arc of all("[data-route]")) {
-      const isChosen = arc.dataset.route === data.chosen;
-      const isShown = isChosen || "blocked" in arc.dataset || arc.dataset.rank < data.sizes[slider.value];
-      arc.setAttribute("display", isShown ? "inline" : "none");
-      arc.ariaPressed = isChosen;
+    for (const part of all("[data-rank]")) {
+      const { route, of, rank, blocked } = part.dataset;
+      const isChosen = (route ?? of) === data.chosen;
+      part.setAttribute("display", isChosen || blocked || rank < data.sizes[slider.value] ? "inline" : "none");
+      if (route) part.ariaPressed = isChosen;
     }
   }
 
