@@ -36,7 +36,7 @@ def roles_of(length: int, brackets: list[int]) -> np.ndarray:
 
 
 def one_prompt(setup: Setup, prompt: str) -> tuple[dict[str, float], dict[str, np.ndarray]]:
-    """What real runs give, and each kind of route's score by layer and head."""
+    """What real runs give, and each kind of route's score by layer and head, which is 0 for an absent kind."""
     ask = Ask(prompt)
     _, pair, other_margin, brackets = choose(setup, ask, Change(prompt.replace("(", "+", 1)), UNSTEERED)
     roles = roles_of(len(pair.clean), brackets)
@@ -69,10 +69,12 @@ def survey(setup: Setup, depth: int, count: int) -> tuple[list[str], list[str]]:
     real = pd.DataFrame(reals)
     mean = real.mean()
     names = sorted({name for own in scores for name in own})
-    means = {name: sum(own.get(name, 0) for own in scores) / len(scores) for name in names}
+    means = {name: np.mean([own[name] for own in scores], 0) for name in names}
     largest = sorted(names, key=lambda name: -abs(means[name].sum()))[:_SHOWN_ROUTES]
     layers = mean_layers(np.stack([means[name].sum(1) for name in largest], 1))
-    routes = [f"`{name}` {means[name].sum():+.2f}, layer {layer:.0f}" for name, layer in zip(largest, layers, strict=True)]
+    routes = [
+        f"`{name}` {means[name].sum():+.2f}, layer {layer:.0f}" for name, layer in zip(largest, layers, strict=True)
+    ]
     heads = by_component(means[largest[0]], "head", 3)
     margins = (f"{value:+.2f}" for value in (mean["margin"], mean["margin"] - mean["effect"], *mean[-2:]))
     return (

@@ -300,7 +300,9 @@ def _arcs(scene: Scene, chip_of: Mapping[int, Chip], count: int, right: float) -
 def _arch(arc: Arc, source: Chip, destination: Chip, layers: int) -> Arch:
     """It leaves from the right of a token and lands on the left, and longer arcs stand outside shorter ones."""
     inset = 0.06 + 0.28 / max(1, arc.destination - arc.source)
-    return Arch(source.x + inset * source.width, destination.x - inset * destination.width, _height_of(arc.layer, layers))
+    return Arch(
+        source.x + inset * source.width, destination.x - inset * destination.width, _height_of(arc.layer, layers)
+    )
 
 
 def _arrow(x: float, y: float, reach: float) -> str:
@@ -325,7 +327,9 @@ def _key(scene: Scene, right: float) -> Glyph:
         f"for {_short(scene.expected)}": lambda x, y: Stroke(_line(x - 10, x + 10, y), FOR, 6),
         f"for {_short(scene.rival)} ": lambda x, y: Stroke(_line(x - 10, x + 10, y), AGAINST, 6),
         "is read by": lambda x, y: Stroke(_arrow(x + 3, y, 6), fill=UNSTEERED),
-        "reads itself": lambda x, y: Stroke(f"M{x - 4},{y + 7} C{x - 4},{y - 11} {x + 8},{y - 11} {x + 8},{y + 7}", UNSTEERED, 2),
+        "reads itself": lambda x, y: Stroke(
+            f"M{x - 4},{y + 7} C{x - 4},{y - 11} {x + 8},{y - 11} {x + 8},{y + 7}", UNSTEERED, 2
+        ),
         "changed": lambda x, y: Stroke(_box(x, y - 8, 20, 16), None, 2.5, _GREY),
         "changed to": lambda x, y: Stroke(_box(x, y - 8, 20, 16), None, 1.2, is_dashed=True),
     }
