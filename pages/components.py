@@ -8,11 +8,12 @@ from rasteer_core.analyses.scan.ranking import Ranking
 from rasteer_core.analyses.scan.scan import gate_notes
 from rasteer_core.analyses.scan.words import reliability_sentence
 from rasteer_core.components import KINDS
+from rasteer_core.dashboard.panels.attention import heads_by_type
 from rasteer_core.dashboard.panels.by_hand import component_field
 from rasteer_core.dashboard.panels.effects import effect_shown, effects_panel
 from rasteer_core.dashboard.panels.scoring_controls import RELIABLE_ON, ranked_table, scoring_controls
 from rasteer_core.dashboard.panels.widgets import chart, heading, lead, note, prose, table
-from rasteer_core.dashboard.state.view import SHOWS
+from rasteer_core.dashboard.state.view import COLOURS, SHOWS
 from rasteer_core.dashboard.state.visit import current_visit
 from rasteer_core.tasks.task import FORCED_CHOICE
 
@@ -26,7 +27,8 @@ def heads(ranking: Ranking) -> None:
 
 
 def neurons(ranking: Ranking) -> None:
-    shape, scored = visit.setup.shape, len(ranking.of_kind("neurons"))
+    shape = visit.setup.shape
+    scored = len(ranking.of_kind("neurons"))
     note(
         f"Of {shape.layers * shape.neurons:,} neurons, {scored:,} strongly raise or lower one of the task's answers, "
         "and only those are scored. Any can be opened by name."
@@ -75,6 +77,16 @@ def tabs() -> None:
     )
     with search:
         component_field(visit, "Open a component", visit.open_component)
+    if visit.view.show == "heads":
+        with st.container(horizontal=True, vertical_alignment="center"):
+            st.markdown("Colour by", width="content")
+            st.segmented_control(
+                "Colour by",
+                format_func=COLOURS.__getitem__,
+                required=True,
+                label_visibility="collapsed",
+                **visit.url.bind_pills("colour", COLOURS),
+            )
 
 
 if visit.view.show == "effects":
@@ -85,6 +97,8 @@ if visit.view.show == "effects":
         lead(found.sentence_on(effect_shown(visit, found)) if found else "The effects appear once they are measured.")
     if found:
         effects_panel(visit, found)
+elif visit.view.show == "heads" and visit.view.colour == "type":
+    heads_by_type(visit, tabs)
 elif (ranked := visit.ranking) is None:
     lead("The heatmaps need the scan, which reads every head and neuron. The sidebar shows how far it has got.")
     tabs()

@@ -7,11 +7,13 @@ import streamlit as st
 from rasteer_core.analyses.common.query import gather
 from rasteer_core.analyses.explain.explanation import Explanation, explain
 from rasteer_core.analyses.explain.verdict import diagnose, ladder_heads
-from rasteer_core.analyses.explain.words import headline_of
+from rasteer_core.analyses.explain.words import headline_of, lean_sentence, lean_towards_rival
+from rasteer_core.analyses.mechanism.contrasts import obstacle
+from rasteer_core.analyses.mechanism.survey import survey
 from rasteer_core.dashboard.panels import causes
 from rasteer_core.dashboard.panels.prompt_box import gallery, prompt_box
 from rasteer_core.dashboard.panels.reproduce import reproduce
-from rasteer_core.dashboard.panels.verdict import over_the_task, what_to_try
+from rasteer_core.dashboard.panels.verdict import nearest_pair, over_the_task, what_to_try
 from rasteer_core.dashboard.panels.widgets import errors_shown, lead, warnings
 from rasteer_core.dashboard.state.visit import current_visit
 from rasteer_core.intervention import UNSTEERED
@@ -21,9 +23,12 @@ visit = current_visit()
 
 
 def show_answer(sides: dict[str, Explanation], headline: Any, cards: Any) -> None:
+    unsteered = sides["Unsteered"]
+    surveyed = None if obstacle(visit.setup.task) else survey(visit.setup).stored()
+    lean = lean_towards_rival(unsteered, surveyed and nearest_pair(surveyed, unsteered))
     with headline:
-        lead(headline_of([*sides.values()][-1], is_steered=len(sides) > 1))
-    cards.html(render("answers", explanations=sides))
+        lead(headline_of([*sides.values()][-1], len(sides) > 1, lean))
+    cards.html(render("answers", explanations=sides, lean=lean and lean_sentence(unsteered, lean)))
 
 
 def page() -> None:

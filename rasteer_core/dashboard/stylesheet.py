@@ -31,7 +31,6 @@ textarea {{ font-family: "Source Code Pro", monospace !important }}
 .prose {{ margin: 0 }}
 @media (max-width: 1100px) {{ .st-key-headline {{ min-height: 3.6rem }} }}
 @media (max-width: 640px) {{
-  [class*="st-key-wide-chart"] {{ overflow-x: auto }} [class*="st-key-wide-chart"] > * {{ min-width: 720px }}
   [data-testid="stMainBlockContainer"] {{ padding: 3.6rem .8rem 3rem }}
   p.lead {{ font-size: 1.05rem }} .answers {{ gap: .4rem }} div.answer {{ padding: .3rem .5rem }} }}
 .lead.minor {{ font-size: 1.05rem }}
@@ -49,6 +48,10 @@ textarea {{ font-family: "Source Code Pro", monospace !important }}
 .answer.steered {{ border-color: {style.STEERED} }}
 .answer b {{ display: block; font-size: 1.9rem; line-height: 1.3; margin: .1rem 0 }}
 .text {{ white-space: pre-wrap; overflow-wrap: anywhere; margin: .3rem 0 }}
+.fired p {{ margin: .5rem 0 0 }}
+.passage {{ display: flex; flex-wrap: wrap; gap: 0 1rem; align-items: baseline; font-variant-numeric: tabular-nums }}
+.passage .text {{ flex: 1 1 14rem; white-space: normal; font-size: .9rem }}
+.passage .text .chip {{ font-weight: 700; background: {style.translucent(style.FOR, 0.35)} }}
 .text .given {{ opacity: .6 }}
 .text mark {{ background: {style.translucent(style.STEERED, 0.35)}; color: inherit;
   outline: 2px solid {style.STEERED} }}

@@ -33,11 +33,14 @@ class Parts:
     layer_biases: Float[np.ndarray, " layer"]
     final_bias: float
     cap: float = 0.0
+    # What a plan's vectors on the unembedding add, before any cap.
+    readout: float = 0.0
 
     @property
     def total(self) -> float:
         arrays = (self.heads, self.neurons, self.layer_biases)
-        return self.embedding + self.final_bias + self.cap + sum(float(each.sum(dtype=np.float64)) for each in arrays)
+        numbers = self.embedding + self.final_bias + self.cap + self.readout
+        return numbers + sum(float(each.sum(dtype=np.float64)) for each in arrays)
 
 
 def margin_direction(

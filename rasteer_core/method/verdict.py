@@ -14,7 +14,8 @@ from jaxtyping import Float
 
 from rasteer_core.components import Component
 
-OVERSHADOWED, UNSUPPORTED = "overshadowed", "no reliable support"
+OVERSHADOWED = "overshadowed"
+UNSUPPORTED = "no reliable support"
 # Each rung is a top-k and a scale.
 LADDER = ((5, 1.5), (5, 2.0), (20, 1.5), (20, 2.0), (60, 1.5))
 CULPRIT_COUNTS = (1, 2, 3, 5, 8)

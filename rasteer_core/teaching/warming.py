@@ -16,6 +16,8 @@ from rasteer_core.analyses.explain.prediction import predict
 from rasteer_core.analyses.explain.verdict import diagnose, ladder_heads
 from rasteer_core.analyses.fit.fit import fit
 from rasteer_core.analyses.fit.rivals import closes_brackets, early_closes, token_biases
+from rasteer_core.analyses.inspect.attention import head_types, patterns
+from rasteer_core.analyses.inspect.examples import firing
 from rasteer_core.analyses.mechanism.contrasts import obstacle
 from rasteer_core.analyses.mechanism.mechanism import mechanism, top_heads
 from rasteer_core.analyses.probe.probe import probe
@@ -90,6 +92,7 @@ def warm(setup: Setup, *, experiments: bool = False) -> None:
         ]
 
     queries: list[Query[Any]] = [evaluate(setup, UNSTEERED, "test"), activity(setup), token_biases(setup, "dev")]
+    queries += [head_types(setup), firing(setup), patterns(setup, opening)]
     if obstacle(setup.task) is None:
         # Under a plan it includes the unsteered one. This plan is the paper's.
         queries.append(mechanism(setup, steer_top(heads, 5, 1.5), None, top_heads(ranking)))

@@ -61,7 +61,7 @@ def test_explain_and_a_users_model_equal_naive(tiny, name):
     assert found.margin == pytest.approx(float(expected[found.subject_id] - expected[found.rival_id]), abs=1e-3)
     assert found.parts.set_index("name")["value"]["token biases"] == 5.5
     groups = group_parts(found, small_task(), None, None).groups
-    assert groups[PLANNED] == 5.5 and sum(groups.values()) == pytest.approx(found.margin, abs=1e-3)
+    assert groups[PLANNED["token biases"]] == 5.5 and sum(groups.values()) == pytest.approx(found.margin, abs=1e-3)
     with biased_plan(study).applied_to(reference.model) as model:
         torch.testing.assert_close(model(torch.tensor([tokens])).logits[0, -1], expected, atol=1e-4, rtol=0)
     assert not reference.model._forward_hooks

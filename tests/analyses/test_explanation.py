@@ -1,5 +1,6 @@
 """Parts, sources, sensitivity and pathways equal those of plain transformers."""
 
+import re
 import shutil
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 from rasteer_core import Plan, RasteerError, Scoring, Study
 from rasteer_core.analyses.common.question import Ask
+from rasteer_core.analyses.explain.explanation import explain
 from rasteer_core.analyses.explain.figures import waterfall
 from rasteer_core.analyses.explain.grouping import group_parts, waterfalls
 from rasteer_core.analyses.explain.layer_lens import layer_lens
@@ -189,6 +191,34 @@ def test_the_layer_lens_ends_in_the_models_own_prediction(pair):
     logits = reference.run(reference.encode(PROMPT), ACTIVE)[0][-len(seen.tokens) :]
     assert seen.top[-1] == setup.tokenizer.texts(logits.argmax(-1).tolist()) != seen.top[0]
     assert seen.rank[-1].tolist() == (1 + (logits > logits[:, found.subject_id, None]).sum(-1)).tolist()
+
+
+def test_under_a_read_out_and_biases_the_parts_sum_and_the_lens_ends_at_the_answer(pair):
+    setup = setup_of(pair[0])
+    vector = tuple(np.random.default_rng(0).normal(size=32).tolist())
+    plan = Intervention(ACTIVE, biases={"))": 9.0}, readout={")))": vector, "))": vector[::-1]})
+    ask = Ask(PROMPT, ")))", "))")
+    found, without = (explain(setup, ask, each).compute() for each in (plan, Intervention(ACTIVE)))
+    parts = found.parts.set_index("name")["value"]
+    assert abs(parts["read-out"]) > 0.1 and parts.sum() == pytest.approx(found.margin, abs=1e-3)
+    assert found.heads == pytest.approx(without.heads, abs=1e-5)
+    groupings = {"": group_parts(without, setup.task, None, None), "plan": group_parts(found, setup.task, None, None)}
+    before, after = waterfalls(groupings).values()
+    assert list(before["name"]) == list(after["name"]) and "The plan's read-out" in list(after["name"])
+    assert after["value"].sum() == pytest.approx(found.margin, abs=1e-3)
+    seen = layer_lens(setup, ask, plan).compute()
+    assert seen.top[-1][-1] == found.predicted
+    assert seen.probability[-1, -1] == pytest.approx(found.top[0][2], abs=1e-4)
+
+
+def test_each_result_s_methods_give_the_counts_that_were_used(study):
+    plan = plan_for(study, ACTIVE)
+    assert "At 48 answer positions" in study.scan().methods and "all 12 heads" in study.scan().methods
+    assert "top 100" not in study.scan().rank(Scoring(gate=False)).methods
+    assert "on 48 dev prompts" in study.evaluate(plan, split="dev").methods
+    assert "for 2 tokens without the plan and for 2 with it" in study.generate(PROMPT, plan, max_new_tokens=2).methods
+    found = study.explain(PROMPT)
+    assert sum(map(int, re.findall(r"In (\d+) further run", found.methods))) == len(found.interventions)
 
 
 def test_a_prompt_too_long_for_a_backward_gets_its_parts_and_a_note(study, monkeypatch):

@@ -150,7 +150,8 @@ def test_the_verdicts(rasteer):
     assert three["line"] == {"text": ")));", "balanced": True}
     assert (three["outcome"], four["outcome"], three["culprits"]) == ("late", "wrong", ["L1H10", "L5H5"])
     assert "L9H10, L10H5, L8H2, L6H3 and L8H5, which rank highest over the whole task" in three["sentence"]
-    assert "closes every bracket at once" in three["sentence"]
+    assert "closes every bracket at once. That acts mostly through later MLPs" in three["sentence"]
+    assert three["rescue_path"]["own"] < 0 < three["rescue_path"]["later MLPs"]
     assert (four["verdict"], four["rescue"], four["culprits"]) == ("no reliable support", None, [])
     assert not four["line"]["balanced"]
 

@@ -1,6 +1,7 @@
 """Whatever the numbers, a computed sentence says what they show."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,11 @@ from hypothesis import strategies as st
 
 from rasteer_core import Scoring
 from rasteer_core.analyses.effects.effects import Effects
+from rasteer_core.analyses.explain.prediction import Prediction
+from rasteer_core.analyses.explain.words import headline_of, lean_sentence, lean_towards_rival
+from rasteer_core.analyses.mechanism.separation import AnswerPair
 from rasteer_core.analyses.scan.ranking import Ranking
+from rasteer_core.analyses.scan.words import reliability_sentence
 from rasteer_core.analyses.steer.evaluation import Evaluation, Outcomes
 from rasteer_core.components import Shape
 from rasteer_core.experiments.definitions.circuit import faithfulness_sentence
@@ -80,10 +85,42 @@ def test_the_ranking_sentence_counts_what_is_reliable(rows):
     accuracy, names = np.array(rows, dtype=float), [f"s{n}" for n in range(len(rows[0]))]
     ranking = Ranking(Shape(1, 2, 0).all_heads(), names, accuracy, {"recall": accuracy}, Scoring("recall"), {})
     sentence, generality = ranking.sentence_on("heads"), (accuracy >= 0.7).sum(1)
+    if not generality.any():
+        assert sentence.startswith("No head among 2 is reliable.")
+        assert ("is right on 30% of" in sentence) == accuracy.any()
+        return
     assert sentence.startswith(f"{(generality > 1).sum()} sound" if len(names) > 1 else f"{generality.sum()} reliable")
     assert len(names) == 1 or f"{(generality == 1).sum()} specialist" in sentence
     assert all(accuracy[0, int(n)] >= 0.7 for n in re.findall(r"\bs(\d)", sentence))
     assert not ONE_OF_MANY.search(sentence)
+
+
+def test_a_score_of_nothing_is_no_headline():
+    accuracy = np.array([[0.9, 0.8], [0, 0]])
+    ranking = Ranking(Shape(1, 2, 0).all_heads(), ["a", "b"], accuracy, {"f1": 0 * accuracy}, Scoring("f1"), {})
+    assert ranking.sentence_on("heads").endswith("the best, L0H0, is reliable on a and b.")
+    assert "brackets" not in reliability_sentence(ranking, "head")
+    assert "brackets" in reliability_sentence(replace(ranking, metrics={"f1": accuracy}), "head")
+
+
+@pytest.mark.parametrize(
+    ("changes", "margin", "lean"),
+    [
+        ({}, -0.2, 1.0),
+        ({}, -1.5, 1.0),
+        ({"first": "))", "second": ")))", "prior": 1.0}, -0.2, 1.0),
+        ({"prior": 1.0}, -0.2, None),
+        ({"second": "))))"}, -0.2, None),
+        ({"finding": "separates"}, -0.2, None),
+    ],
+)
+def test_a_lean_is_blamed_only_where_it_makes_this_mistake(changes, margin, lean):
+    pair = AnswerPair(")))", "))", 1.0, -1.0, 1.0, 0.9, 1.0, 0.7, 1.0, "outweighed")._replace(**changes)
+    whole = {"is_right": False, "answer": ")))", "wrong_answer": None, "said": "))", "whole_margin": margin}
+    found = Prediction("f(", [], "))", ")))", "))", margin, [], 0, 1, [], [], **whole)
+    assert lean_towards_rival(found, pair) == lean
+    assert ("leans towards «))»" in headline_of(found, lean=lean)) == (lean is not None and margin > -1)
+    assert lean is None or lean_sentence(found, lean).endswith("would be +0.80." if margin > -1 else "still be -0.50.")
 
 
 @given(st.lists(shares, min_size=6, max_size=6), st.booleans())

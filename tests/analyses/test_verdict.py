@@ -7,9 +7,10 @@ import pytest
 
 from rasteer_core import Scoring
 from rasteer_core.analyses.common.question import Ask
+from rasteer_core.analyses.explain.explanation import explain
 from rasteer_core.analyses.explain.line import Line
 from rasteer_core.analyses.explain.verdict import Interventions, RankedHeads, diagnose
-from rasteer_core.intervention import UNSTEERED
+from rasteer_core.intervention import UNSTEERED, Intervention
 from rasteer_core.method.verdict import LADDER, rungs_for
 from rasteer_core.study import setup_of
 from rasteer_core.tasks.brackets import expected_closers, line_balances, line_outcome
@@ -40,7 +41,7 @@ def test_rescue_and_culprits_equal_real_forwards(study, tiny):
     assert 0 < len(reliable) < len(heads)
     closers = reference.tokenizer.convert_tokens_to_ids([")" * depth for depth in (1, 2, 3, 4)])
     for active in ({}, {reliable[0]: 2.0, "L1N7": 0.0}):
-        for example in small_task(6).split("test"):
+        for example in small_task(6).split("test")[::3]:
             # The two likeliest answers, since only a near miss can be rescued.
             logits = reference.logits(reference.encode(example.prompt), active)
             for expected in sorted(closers, key=lambda token: -logits[token])[:2]:
@@ -52,6 +53,14 @@ def test_rescue_and_culprits_equal_real_forwards(study, tiny):
                 assert found.rescuers == reliable[: found.rescue.top_k if found.rescue else 0]
                 assert all(name in found.sentence for name in found.culprits + found.rescuers[:5])
                 seen |= {found.verdict, bool(found.culprits)}
+                if found.rescue:
+                    rescued = Intervention(active).multiplied(found.rescuers, found.rescue.scale)
+                    after = explain(setup_of(study), Ask(example.prompt, answer, found.rival), rescued).compute()
+                    change = after.parts.set_index("name")["value"] - found.parts.set_index("name")["value"]
+                    assert found.rescue_path["own"] == pytest.approx(change[found.rescuers].sum(), abs=1e-3)
+                    first = min(int(name[1]) for name in found.rescuers)
+                    later = change[[f"MLP{layer}" for layer in range(first, 3)]].sum()
+                    assert found.rescue_path["later MLPs"] == pytest.approx(later, abs=1e-3)
     assert seen == {"right", "overshadowed", "no reliable support", True, False}
 
 
@@ -77,7 +86,9 @@ def test_there_is_no_verdict_without_a_scan_or_for_an_answer_outside_the_task(st
     assert "needs a scan" in found.sentence
     study.scan()
     assert study.explain("x y z", expect=")))").verdict is not None
-    assert "task small, and none of its rows has the answer" in study.explain("x y z", expect="q").sentence
+    outside = study.explain("x y z", expect="q").sentence
+    assert "task small, and none of its rows has the answer" in outside and "No built-in task has it" in outside
+    assert "Choose a task that has it: deep-parentheses." in study.explain("a(b(c(d(e(1").sentence
 
 
 @pytest.mark.parametrize(

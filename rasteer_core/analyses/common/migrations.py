@@ -73,7 +73,10 @@ def _version(result: str, settings: Settings, task: Task) -> int:
             return 3
         is_corrected = settings["name"] in _CORRECTED_FINDINGS or settings.get("ranking") in _CORRECTED_FINDINGS
         return 2 if is_corrected or len(task.answers) < len(task.subtasks) else 1
-    return _VERSIONS.get(result, 1) + (result in _JUDGED_PROMPTS and _has_new_closers(settings, task))
+    left_out_biases = result == "layer-lens" and "biases" in settings
+    return _VERSIONS.get(result, 1) + (
+        result in _JUDGED_PROMPTS and (left_out_biases or _has_new_closers(settings, task))
+    )
 
 
 def _has_new_closers(settings: Settings, task: Task) -> bool:

@@ -20,9 +20,11 @@ from rasteer_core.drawing.style import signed_head_maps
 from rasteer_core.engine.models.facts import warnings_about
 from rasteer_core.intervention import UNSTEERED, Intervention
 from rasteer_core.method.judge import LATE, bracket_outcome
+from rasteer_core.method.verdict import CULPRIT_SCALE
 from rasteer_core.text.labels import counted, listed, quoted, some_of
 
 TOKEN_BIASES = "token biases"
+READOUT = "read-out"
 _SHOWN_PARTS = 10
 
 
@@ -55,6 +57,7 @@ class Explanation(Displayed, Prediction):
         verdict: "right", "overshadowed", "no reliable support", or None where there can be none.
         sentence: The verdict in words.
         rescue, rescuers: The `top_k` and `scale` that made the model right, or None; and those heads.
+        rescue_path: How the rescue changes the direct effects: those heads' `own`, and those of later MLPs and heads.
         culprits: The heads that made it right when they were halved, if any did.
         interventions: Every plan that was tried for those two, with what the model then said.
         line: On brackets, the greedy continuation's `text`, and whether it is `balanced`.
@@ -76,8 +79,9 @@ class Explanation(Displayed, Prediction):
     rounding: float
     # What a model's soft cap on its logits adds to the margin.
     cap: float = 0.0
-    # What the plan's biases add to it.
+    # What the plan's biases add to it, and its read-out.
     token_biases: float = 0.0
+    readout: float = 0.0
     head_sources: Float[np.ndarray, "layer head token"] | None = None
     # These take more than the one forward, and `diagnose` fills them in.
     verdict: str | None = None
@@ -85,6 +89,9 @@ class Explanation(Displayed, Prediction):
     gradient: Sensitivity | None = None
     rescue: Rescue | None = None
     rescuers: list[str] = field(default_factory=list)
+    rescue_path: dict[str, float] | None = None
+    # Where the task lacks the answer: built-in tasks that have it.
+    tasks_with_answer: list[str] = field(default_factory=list)
     culprits: list[str] | None = None
     interventions: pd.DataFrame | None = None
     line: Line | None = None
@@ -110,7 +117,12 @@ class Explanation(Displayed, Prediction):
     @property
     def corrections(self) -> dict[str, float]:
         """The parts that only some models or plans have, and that no component writes."""
-        values = {"logit cap": self.cap, "rounding": self.rounding, TOKEN_BIASES: self.token_biases}
+        values = {
+            "logit cap": self.cap,
+            "rounding": self.rounding,
+            TOKEN_BIASES: self.token_biases,
+            READOUT: self.readout,
+        }
         return {name: value for name, value in values.items() if value}
 
     def part(self, component: Component) -> float:
@@ -145,9 +157,7 @@ class Explanation(Displayed, Prediction):
             return f"{self.outcome}."
         sentences = [f"{self.outcome}.", self.verdict_sentence, self.culprits_sentence]
         if self.bracket_outcome == LATE:
-            sentences.insert(
-                1, "It closes the rest later, so this is a mistake only by the paper's rule of closing all at once."
-            )
+            sentences.insert(1, "It closes the rest in a later token. The paper counts that as an error.")
         return " ".join(filter(None, sentences))
 
     @property
@@ -162,7 +172,8 @@ class Explanation(Displayed, Prediction):
             ranks = "ranks" if len(self.rescuers) == 1 else "rank"
             heads = f"{some_of(self.rescuers, 6)}, which {ranks} highest over the whole task,"
             scale = self.rescue.scale
-            return f"Its reliable heads are overshadowed: multiplying the output of {heads} by {scale:g} {mends}."
+            rescue = f"Its reliable heads are overshadowed: multiplying the output of {heads} by {scale:g} {mends}."
+            return f"{rescue} {_path_sentence(self.rescue_path)}" if self.rescue_path else rescue
         if self.verdict and not self.reliable_heads:
             return "There is no reliable support: the scan found no reliable head on this task."
         if self.verdict:
@@ -170,9 +181,13 @@ class Explanation(Displayed, Prediction):
             return f"There is no reliable support: no tried way of turning up the task's {heads} {mends}."
         if self.in_task is False:
             task = self.provenance.get("task", "")
+            others = self.tasks_with_answer
+            advice = f"Choose a task that has it: {', '.join(others)}."
+            if not others:
+                advice = "No built-in task has it either, so a verdict needs a file of your own with such answers."
             return (
                 f"There is no verdict: the heads were ranked on the task {task}, and none of its rows has the answer "
-                f"{quoted(self.answer or '')}. Choose a task that has it."
+                f"{quoted(self.answer or '')}. {advice}"
             )
         return f"A verdict needs {'a scan of this task' if self.reliable_heads is None else 'the weights'}."
 
@@ -188,6 +203,23 @@ class Explanation(Displayed, Prediction):
         if self.sensitivity is not None:
             table = table.merge(self.sensitivity.rename(columns={"value": "sensitivity"}), how="left")
         return self.sentence, largest(table, "direct effect", 5).round(3)
+
+    def procedure(self) -> str:
+        sentences = [
+            f"On one prompt of {len(self.tokens)} tokens we took the logit difference of {quoted(self.subject)} and "
+            f"{quoted(self.rival)}. We split it by direct logit attribution, with the final norm's divisor held at its "
+            "true value."
+        ]
+        if self.gradient is not None:
+            sentences.append("We took its gradient with respect to a scale on each head and neuron, at all positions.")
+        if self.interventions is not None:
+            halvings = int(self.interventions["intervention"].str.endswith(f"× {CULPRIT_SCALE}").sum())
+            tried = {
+                "turned up the heads that were most reliable on the training split": len(self.interventions) - halvings,
+                "halved the heads of most negative gradient": halvings,
+            }
+            sentences += [f"In {counted(count, 'further run')} we {what}." for what, count in tried.items() if count]
+        return " ".join(sentences)
 
     def charts(self) -> Charts:
         shown = largest(self.parts, "value", _SHOWN_PARTS)
@@ -208,6 +240,18 @@ class Explanation(Displayed, Prediction):
             named["neurons"] = lambda: figures.largest_neurons(by_component(gradient.neurons, "neuron", _SHOWN_PARTS))
             named["scatter"] = lambda: figures.part_against_sensitivity(heads, gradient.heads.ravel())
         return named
+
+
+def _path_sentence(path: dict[str, float]) -> str:
+    through = max(path, key=path.__getitem__)
+    if through == "own":
+        return (
+            f"That acts mostly through what they write to the margin themselves, which changes by {path['own']:+.2f}."
+        )
+    return (
+        f"That acts mostly through {through}, whose direct effect changes by {path[through]:+.2f}. What the heads "
+        f"write themselves changes by {path['own']:+.2f}."
+    )
 
 
 def explain(setup: Setup, ask: Ask, intervention: Intervention = UNSTEERED) -> Query[Explanation]:

@@ -40,9 +40,10 @@ def waterfall(parts: Mapping[str, pd.DataFrame], pairs: Mapping[str, tuple[str, 
         table.loc[len(table)] = (MARGIN, table["value"].sum(), "", 0.0)
     figure, places, _ = panels(list(tables) if len(tables) > 1 else [""])
     ends = np.concatenate([[0], *((table["start"] + table["value"]) for table in tables.values())])
-    room = 0.45 * len(tables) ** 0.5 * (np.ptp(ends) or 1)
+    span = np.ptp(ends) or 1
     for (side, table), place in zip(tables.items(), places, strict=True):
-        (subject, rival), last = pairs[side], len(table) - 1
+        subject, rival = pairs[side]
+        last = len(table) - 1
         bars = go.Bar(
             y=list(table.index),
             x=table["value"],
@@ -50,10 +51,6 @@ def waterfall(parts: Mapping[str, pd.DataFrame], pairs: Mapping[str, tuple[str, 
             orientation="h",
             marker={"color": [FOR if value >= 0 else AGAINST for value in table["value"]]},
             marker_pattern_shape=[""] * last + ["/"],
-            text=[f"{value:+.2f}" for value in table["value"]],
-            textposition="outside",
-            textfont_size=15,
-            cliponaxis=False,
             customdata=[[name] for name in table["name"]],
             hovertext=[f"{name}: {value:+.3f}" for name, value in zip(table["name"], table["value"], strict=True)],
             hoverinfo="text",
@@ -64,10 +61,26 @@ def waterfall(parts: Mapping[str, pd.DataFrame], pairs: Mapping[str, tuple[str, 
         ]
         links = go.Scatter(x=[x for x, _ in joints], y=[y for _, y in joints], mode="lines", hoverinfo="skip")
         figure.add_trace(bars, **place).add_trace(links.update(line={"color": RULE, "width": 1}), **place)
+        # The values stand in a column of their own, where no line crosses them.
+        figure.add_scatter(
+            x=[ends.max() + 0.04 * span] * len(table),
+            y=list(table.index),
+            mode="text",
+            text=[f"{value:+.2f}" for value in table["value"]],
+            textposition="middle right",
+            textfont_size=15,
+            cliponaxis=False,
+            hoverinfo="skip",
+            **place,
+        )
         title = f"◀ {token_text(rival)}  ·  logits  ·  {token_text(subject)} ▶"
         figure.update_xaxes(title_text=title, **place)
     figure.update_xaxes(
-        range=[ends.min() - room, ends.max() + room], zeroline=True, zerolinecolor=RULE, zerolinewidth=2
+        range=[ends.min() - 0.05 * span, ends.max() + 0.35 * span],
+        showgrid=False,
+        zeroline=True,
+        zerolinecolor=RULE,
+        zerolinewidth=2,
     )
     labels = [f"{name} · {tag}" if tag else name for name, tag in zip(table["name"], table["tag"], strict=True)]
     figure.update_yaxes(
@@ -78,7 +91,7 @@ def waterfall(parts: Mapping[str, pd.DataFrame], pairs: Mapping[str, tuple[str, 
         zeroline=False,
     )
     data = pd.concat([each.assign(side=side) for side, each in tables.items()])
-    return finish("direct-effects", figure, data, max(320, 150 + 28 * len(table)), showlegend=False)
+    return finish("direct-effects", figure, data, max(350, 150 + 30 * len(table)), showlegend=False)
 
 
 def running_margin(tables: Mapping[str, pd.DataFrame]) -> Chart:

@@ -7,15 +7,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rasteer_core.analyses.explain.explanation import TOKEN_BIASES, Explanation
+from rasteer_core.analyses.explain.explanation import READOUT, TOKEN_BIASES, Explanation
 from rasteer_core.analyses.scan.ranking import Ranking, Scoring
 from rasteer_core.analyses.scan.scan import Scan
 from rasteer_core.components import Component, Kind, is_head_or_neuron
 from rasteer_core.tasks.task import Task
 
-HERE, ELSEWHERE, OTHER = "Heads reliable here", "Heads reliable only elsewhere", "Other heads"
-HEADS, MLPS, REST = "Heads", "MLPs", "Embedding and biases"
-PLANNED = "The plan's token biases"
+HERE = "Heads reliable here"
+ELSEWHERE = "Heads reliable only elsewhere"
+OTHER = "Other heads"
+HEADS = "Heads"
+MLPS = "MLPs"
+REST = "Embedding and biases"
+PLANNED = {TOKEN_BIASES: "The plan's token biases", READOUT: "The plan's read-out"}
 
 
 @dataclass(frozen=True)
@@ -52,14 +56,14 @@ class Grouping:
             else {HERE: self.total("head", 2), ELSEWHERE: self.total("head", 1), OTHER: self.total("head", 0)}
         )
         mlps = float(explanation.neurons.sum(dtype=np.float64))
-        planned = {PLANNED: explanation.token_biases} if explanation.token_biases else {}
+        planned = {PLANNED[name]: value for name, value in explanation.corrections.items() if name in PLANNED}
         return heads | {MLPS: mlps, REST: sum(self._rest.values())} | planned
 
     @property
     def _rest(self) -> dict[str, float]:
         explanation = self.explanation
         rest = {"embedding": explanation.embedding, "biases": explanation.biases} | explanation.corrections
-        return {name: value for name, value in rest.items() if name != TOKEN_BIASES}
+        return {name: value for name, value in rest.items() if name not in PLANNED}
 
     def members(self, group: str, most: int, names: list[str] | None = None) -> pd.DataFrame:
         """The group's largest parts, or those named, and one row for the others: the rows sum to the group."""
@@ -69,7 +73,8 @@ class Grouping:
             rows = [(name, value, "") for name, value in self._rest.items()]
         else:
             kind: Kind = "neuron" if group == MLPS else "head"
-            values, levels = self.values(kind), self.reliability(kind)
+            values = self.values(kind)
+            levels = self.reliability(kind)
             inside = levels >= 0 if group == MLPS else levels == {HERE: 2, ELSEWHERE: 1}.get(group, 0)
             places = np.argwhere(inside)[np.argsort(-np.abs(values[inside]), kind="stable")[:most]]
             chosen = [Component(int(layer), kind, int(number)) for layer, number in places]
@@ -100,7 +105,7 @@ def waterfalls(groupings: Mapping[str, Grouping], opened: str | None = None) -> 
     for side, grouping in groupings.items():
         names = next(iter(tables.values()))["name"].tolist() if tables else None
         rows: list[tuple[Any, ...]] = []
-        planned = {PLANNED: 0.0} if any(PLANNED in other.groups for other in groupings.values()) else {}
+        planned = {name: 0.0 for name in PLANNED.values() if any(name in other.groups for other in groupings.values())}
         for group, value in (grouping.groups | planned | grouping.groups).items():
             rows += (
                 grouping.members(group, 10, names).itertuples(index=False) if group == opened else [(group, value, "")]

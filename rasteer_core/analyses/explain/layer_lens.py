@@ -25,6 +25,11 @@ class LayerLens(Result):
     # Of the margin's expected token, from 1.
     rank: Int[np.ndarray, "layer token"]
 
+    def last(self, count: int) -> "LayerLens":
+        top = [row[-count:] for row in self.top]
+        arrays = (self.probability[:, -count:], self.rank[:, -count:])
+        return LayerLens(self.tokens[-count:], top, *arrays, provenance=self.provenance)
+
 
 def layer_lens(setup: Setup, ask: Ask, intervention: Intervention = UNSTEERED) -> Query[LayerLens]:
     def run() -> LayerLens:

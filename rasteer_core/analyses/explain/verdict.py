@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -12,6 +13,7 @@ from rasteer_core.analyses.common.setup import Result, Setup
 from rasteer_core.analyses.explain import migrations
 from rasteer_core.analyses.explain.explanation import Explanation, Rescue, Sensitivity, explain, sensitivity
 from rasteer_core.analyses.explain.line import has_open_brackets, line
+from rasteer_core.analyses.explain.pathways import part_changes
 from rasteer_core.analyses.explain.prediction import said_in
 from rasteer_core.analyses.scan.ranking import Ranking
 from rasteer_core.engine import lazy
@@ -27,7 +29,11 @@ from rasteer_core.method.verdict import (
     rungs_for,
     suspects,
 )
+from rasteer_core.tasks.registry import BUILT_IN, load_task
 
+_NAMED_TASKS = 3
+# These take seconds to read from Python's library, and have the same answers as the default task.
+_SLOW_TASKS = ("code", "mixed")
 # Some fields of an Explanation, and a row for each intervention that was tried for them.
 Evidence = tuple[dict[str, Any], list[tuple[Any, ...]]]
 
@@ -100,11 +106,18 @@ def diagnose(
             more, rows = yield from search
             fields |= more
             tried += rows
+        if explanation.in_task is False:
+            fields["tasks_with_answer"] = _tasks_with(explanation.answer, setup.seed)
         example = setup.task.by_prompt.get(ask.prompt)
         if fields.get("verdict") and example and example.split == "train":
             warnings.append("This is a training prompt, one of those that ranked the heads.")
     table = pd.DataFrame(tried, columns=["intervention", "says", "margin", "right"]) if tried else None
     return replace(explanation, **fields, interventions=table, warnings=warnings)
+
+
+def _tasks_with(answer: str | None, seed: int) -> list[str]:
+    names = (name for name in BUILT_IN if name not in _SLOW_TASKS and answer in load_task(name, seed).answers)
+    return list(islice(names, _NAMED_TASKS))
 
 
 def _climb(setup: Setup, ask: Ask, active: Intervention, heads: RankedHeads) -> Derivation[Evidence]:
@@ -123,7 +136,9 @@ def _climb(setup: Setup, ask: Ask, active: Intervention, heads: RankedHeads) -> 
     if not any(runs.right):
         return {"verdict": UNSUPPORTED}, rows
     k, scale = rungs[runs.right.index(True)]
-    return {"verdict": OVERSHADOWED, "rescue": Rescue(k, scale), "rescuers": names[:k]}, rows
+    changes = yield from setup.if_possible(part_changes(setup, ask, active, names[:k], scale))
+    path = changes and changes.by_path(names[:k])
+    return {"verdict": OVERSHADOWED, "rescue": Rescue(k, scale), "rescuers": names[:k], "rescue_path": path}, rows
 
 
 def _find_culprits(setup: Setup, ask: Ask, active: Intervention, gradient: Sensitivity) -> Derivation[Evidence]:

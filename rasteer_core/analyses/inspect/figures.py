@@ -10,6 +10,7 @@ from jaxtyping import Float
 from rasteer_core.components import Shape
 from rasteer_core.drawing.style import (
     AGAINST,
+    CONTROL,
     FOR,
     RULE,
     STEERED,
@@ -29,9 +30,12 @@ from rasteer_core.drawing.style import (
 from rasteer_core.text.folding import token_runs
 from rasteer_core.text.labels import plain_html
 
-_MOST_POSITIONS = 32
+MOST_POSITIONS = 32
 _NODES = 4
-_ATTENTION = colour_axis([[0, translucent(UNSTEERED, 0.05)], [1, UNSTEERED]], 0, 1, "Attention", tickformat=".0%")
+_INDIGO = "#5B63D9"
+# Beside the first token's share most attention is small, so the colour rises fast.
+_SHADES = [[0, translucent(UNSTEERED, 0.12)], [0.3, translucent(_INDIGO, 0.6)], [1, _INDIGO]]
+_ATTENTION = colour_axis(_SHADES, 0, 1, "Attention", tickformat=".0%")
 _TYPE_COLOURS = {"previous-token": "#56B4E9", "duplicate-token": "#F0E442", "induction": "#CC79A7"}
 
 
@@ -44,7 +48,8 @@ def attention(
     tokens: Sequence[str],
     pattern: Float[np.ndarray, "query key"],
     in_template: Sequence[bool] | None = None,
-    chosen: tuple[int, int] | None = None,
+    chosen: tuple[int | None, int | None] = (None, None),
+    most: int = MOST_POSITIONS,
 ) -> Chart:
     """Token × token. A long prompt shows its last tokens, and the tokens that they attend to most.
 
@@ -52,21 +57,25 @@ def attention(
     """
     runs = token_runs(len(tokens), in_template)
     first = len(tokens) - len(pattern)
-    readers = [run for run in runs if run[-1] >= first][-_MOST_POSITIONS:]
+    readers = [run for run in runs if run[-1] >= first][-most:]
     queries = [run[-1] for run in readers]
     rows = np.add.reduceat(pattern[np.array(queries) - first], [run[0] for run in runs], axis=1)
-    keys = np.sort(np.argsort(-rows.max(0), kind="stable")[:_MOST_POSITIONS]).tolist()
+    keys = np.sort(np.argsort(-rows.max(0), kind="stable")[:most]).tolist()
     across = run_labels(tokens, [runs[key] for key in keys], 13)
     down = run_labels(tokens, readers, 13)
-    shown = rows[:, keys]
+    shown = np.where(np.greater_equal.outer(queries, [runs[key][0] for key in keys]), rows[:, keys], np.nan)
     hover = np.array([f"{down[row]} reads {across[key]}: {share:.0%}" for (row, key), share in np.ndenumerate(shown)])
     # A click names a query and a key. Of a folded run, that is the token that gets most attention.
     names = [f"{query} {max(runs[key], key=pattern[query - first].__getitem__)}" for query in queries for key in keys]
-    figure = go.Figure(cells(shown, np.array(names), hover, coloraxis="coloraxis"))
-    for name in {f"{chosen[0]} {chosen[1]}"} & set(names) if chosen else ():
+    heatmap, points = cells(shown, np.array(names), hover, coloraxis="coloraxis")
+    # A token cannot look ahead, so those cells take no click.
+    is_seen = ~np.isnan(shown.ravel())
+    points.x = np.where(is_seen, points.x, np.nan)
+    figure = go.Figure([heatmap, points])
+    if (name := f"{chosen[0]} {chosen[1]}") in names:
         row, column = divmod(names.index(name), len(keys))
         box = {"x0": column - 0.5, "x1": column + 0.5, "y0": row - 0.5, "y1": row + 0.5}
-        figure.add_shape(type="rect", line={"color": FOR, "width": 3}, **box)
+        figure.add_shape(type="rect", line={"color": CONTROL, "width": 3}, **box)
     table = [
         (query, tokens[query], runs[key][0], "".join(tokens[i] for i in runs[key]), row[key])
         for query, row in zip(queries, rows, strict=True)
@@ -109,8 +118,6 @@ def every_head(attention: Float[np.ndarray, "layer head query key"], starts: Seq
         "read_position": np.tile(np.take(starts, keys), len(names)),
         "attention": attention[..., queries, keys].ravel(),
     }
-    # Beside the first token's share most attention is small, so the colour rises fast.
-    shades = [[0, translucent(UNSTEERED, 0.14)], [0.3, translucent(FOR, 0.75)], [1, FOR]]
     return finish(
         "every-head-attention",
         go.Figure([mosaic, points]),
@@ -118,7 +125,7 @@ def every_head(attention: Float[np.ndarray, "layer head query key"], starts: Seq
         110 + layers * max(24, min(60, 760 // heads)),
         xaxis=grid_axis(heads, "Head"),
         yaxis=grid_axis(layers, "Layer", most=40),
-        coloraxis=_ATTENTION | {"colorscale": shades},
+        coloraxis=_ATTENTION,
         hoverdistance=-1,
     )
 

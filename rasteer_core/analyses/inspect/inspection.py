@@ -14,6 +14,7 @@ from rasteer_core.analyses.common.question import Ask
 from rasteer_core.analyses.common.setup import Result, Setup
 from rasteer_core.analyses.explain.explanation import Explanation, explain, sensitivity
 from rasteer_core.analyses.explain.figures import sources
+from rasteer_core.analyses.explain.pathways import PartChanges, part_changes
 from rasteer_core.analyses.inspect import figures, passes
 from rasteer_core.analyses.inspect.attention import (
     FEWEST_TOKENS,
@@ -196,7 +197,7 @@ def inspect(setup: Setup, component: Component, ask: Ask, active: Intervention =
             tokens=explanation.tokens,
             in_template=explanation.in_template,
             margins=pd.DataFrame({"scale": DOSES, "margin": margins}),
-            through=_changes(setup, explanation, active.multiplied([name], NUDGE)),
+            through=_through(part_changes(setup, ask, active, [name], NUDGE).compute()),
             **measured,
         )
 
@@ -227,13 +228,10 @@ def inspect_closely(
     return replace(seen, attention_score=score, head_type=head_type, warnings=[*seen.warnings, *lacking])
 
 
-def _changes(setup: Setup, before: Explanation, nudged: Intervention) -> pd.DataFrame:
-    """How every part of the margin between the same two tokens changes."""
-    tokens = tuple(before.token_ids or ())
-    margin, heads, neurons = passes.reading.direct_effects(setup.runner, tokens, nudged, before.deciding)
-    table = _by_layer(heads - before.heads, neurons - before.neurons).rename(columns={"value": "change"})
+def _through(changes: PartChanges) -> pd.DataFrame:
+    table = _by_layer(changes.heads, changes.neurons).rename(columns={"value": "change"})
     # What is left is the embedding and the biases, which change only as the norms' divisors do, and any logit cap.
-    table.loc[len(table)] = ("the rest", margin - before.margin - table["change"].sum(), "")
+    table.loc[len(table)] = ("the rest", changes.margin - table["change"].sum(), "")
     return table
 
 

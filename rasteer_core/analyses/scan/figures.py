@@ -80,7 +80,8 @@ def _reliable_marked(chart: Chart, grids: Sequence[np.ndarray], threshold: float
 def neuron_accuracy(table: pd.DataFrame, page: int, threshold: float | None = None) -> Chart:
     """One page of the scored neurons, in rank order, counted from 1."""
     neurons = _accuracy(table, "neuron")[(page - 1) * NEURONS_ON_A_PAGE :][:NEURONS_ON_A_PAGE]
-    values, labels = neurons.to_numpy(), list(neurons.index)
+    values = neurons.to_numpy()
+    labels = list(neurons.index)
     names = np.repeat(np.array(labels)[:, None], values.shape[1], 1)
     hover = np.array([f"{name}: {value:.0%}" for name, value in zip(names.flat, values.flat, strict=True)])
     figure = go.Figure(cells(values, names, hover, coloraxis="coloraxis"))
@@ -134,7 +135,8 @@ def precision_recall(table: pd.DataFrame) -> Chart:
 
 
 def accuracy_histograms(table: pd.DataFrame, kind: Kind, threshold: float) -> Chart:
-    accuracy, edges = _accuracy(table, kind).iloc[:, :MOST_PANELS], np.arange(11) / 10
+    accuracy = _accuracy(table, kind).iloc[:, :MOST_PANELS]
+    edges = np.arange(11) / 10
     figure, places, rows = panels(list(accuracy.columns))
     counts = {name: np.histogram(own, edges)[0] for name, own in accuracy.items()}
     for own, place in zip(counts.values(), places, strict=True):

@@ -13,12 +13,15 @@ from rasteer_core.analyses.common.parts import Charts
 from rasteer_core.analyses.scan import figures
 from rasteer_core.components import KINDS, Component
 from rasteer_core.errors import RasteerError, require_choice, require_range
+from rasteer_core.method.accuracy import GATE_RANK
 from rasteer_core.method.promotion import HIGHEST_TAU, LOWEST_TAU, METRICS
 from rasteer_core.method.ranking import tag_of
+from rasteer_core.method.reading import FILTER_RANK
 from rasteer_core.plan import MAX_SCALE, Plan
 from rasteer_core.text.labels import counted, listed
 
 _MOST_NAMED = 4
+_TELLING_SCORE = 0.05
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,8 @@ class Ranking(Displayed):
     metrics: dict[str, Float[np.ndarray, "component subtask"]]
     scoring: Scoring
     provenance: dict[str, Any]
+    # How many places were scanned: one for each prompt, or for each token of a longer answer.
+    positions: int = 0
 
     @property
     def has_generality(self) -> bool:
@@ -158,28 +163,50 @@ class Ranking(Displayed):
         """How many of the `kinds`, "heads" or "neurons", are reliable, and which is the best.
 
         >>> study.scan().rank().sentence_on("heads")
-        '... sound head... among ...'
+        '... among ...'
         """
         (kind,) = KINDS[kinds]
         scored = self.of_kind(kinds)
         if not scored:
             return f"No {kind} passes the filter, so none is scored."
-        place = self.places[scored[0]]
         counts = self.generality_counts[kinds]
+        if not counts[1:].any():
+            accuracy = self.accuracy[[self.places[component] for component in scored]]
+            nearest, subtask = np.unravel_index(accuracy.argmax(), accuracy.shape)
+            of = self.subtasks[subtask] if self.has_generality else "the prompts"
+            near = f" The nearest, {scored[nearest].name}, is right on {accuracy.max():.0%} of {of}."
+            return f"No {kind} among {len(scored):,} is reliable.{near if accuracy.max() >= 0.01 else ''}"
+        place = self.places[scored[0]]
         metric = str(self.scoring.metric)
-        best = f"{scored[0].name} ({'F1' if metric == 'f1' else metric} {self.metrics[metric][place].mean():.2f})"
+        score = self.metrics[metric][place].mean()
+        best = scored[0].name
+        # A component can prefer the answer to the other candidates and never promote it.
+        if score >= _TELLING_SCORE:
+            best += f" ({'F1' if metric == 'f1' else metric} {score:.2f})"
         if not self.has_generality:
-            return (
-                f"{counted(counts[1], f'reliable {kind}')} among {len(scored):,}. The first in the ranking is {best}."
-            )
+            reliable = counted(counts[1], f"reliable {kind}")
+            return f"{reliable} among {len(scored):,}. The first in the ranking is {best}."
         where = [name for name, reliable in zip(self.subtasks, self.reliable[place], strict=True) if reliable]
-        on = counted(len(where), "sub-task") if len(where) > _MOST_NAMED else listed(where) or "no sub-task"
+        on = counted(len(where), "sub-task") if len(where) > _MOST_NAMED else listed(where)
         reliable = f"{counted(counts[2:].sum(), f'sound {kind}')} and {counted(counts[1], 'specialist')}"
         return f"{reliable} among {len(scored):,}: the best, {best}, is reliable on {on}."
 
     def summary(self) -> tuple[str, pd.DataFrame]:
         heads = self.table.dropna(axis=1, how="all").query("kind == 'head'")
         return self.sentence_on("heads"), heads.filter(["name", "tag", "generality", *METRICS]).head(5).round(3)
+
+    def procedure(self) -> str:
+        scoring = self.scoring
+        gate = f", and the best candidate was among its top {GATE_RANK} tokens" if scoring.gate else ""
+        return (
+            f"At {self.positions:,} answer positions of the training split, we read through the logit lens the output "
+            f"of all {len(self.of_kind('heads')):,} heads, and of the {len(self.of_kind('neurons')):,} neurons whose "
+            f"output weights rank a candidate answer among their top or bottom {FILTER_RANK} tokens. A component was "
+            f"right where it put the answer strictly above the other candidates{gate}. It was reliable on a sub-task "
+            f"where that held at {scoring.accuracy_threshold:.0%} of positions or more. We ranked components by their "
+            f"number of reliable sub-tasks and then by {str(scoring.metric).replace('f1', 'F1')}, counting a token as "
+            f"promoted where its logit was at least {scoring.promotion_threshold:.0%} of the highest."
+        )
 
     def charts(self) -> Charts:
         table = self.table

@@ -83,6 +83,9 @@ class Scan(Displayed, Result):
         sentence, table = self.rank().summary()
         return " ".join([sentence, *gate_notes(self, self.rank().scoring)]), table
 
+    def procedure(self) -> str:
+        return self.rank().procedure()
+
     def charts(self) -> Charts:
         return self.rank().charts()
 
@@ -123,6 +126,7 @@ class Scan(Displayed, Result):
             metrics={name: values[order] for name, values in metrics.items()},
             scoring=scoring,
             provenance=self.provenance | {"settings": asdict(scoring)},
+            positions=len(self.subtask_of),
         )
 
 

@@ -1,5 +1,7 @@
 """What a ranking's terms and settings mean, in words."""
 
+import re
+
 from rasteer_core.analyses.scan.ranking import Ranking, Scoring
 from rasteer_core.method.accuracy import GATE_RANK
 
@@ -12,8 +14,9 @@ def reliability_sentence(ranking: Ranking, kind: str) -> str:
     if not ranking.has_generality:
         return f"{words}.{gate}"
     tags = f"A specialist is reliable on one sub-task, and a sound {kind} on more."
-    finer = "The number in brackets is a finer score, from 0 to 1."
-    return f"{words} of one kind, or sub-task.{gate} {tags} {finer}"
+    has_score = re.search(r"\d\), is reliable", ranking.sentence_on(f"{kind}s"))
+    finer = " The number in brackets is a finer score, from 0 to 1." if has_score else ""
+    return f"{words} of one kind, or sub-task.{gate} {tags}{finer}"
 
 
 def scoring_words(scoring: Scoring) -> str:

@@ -54,6 +54,10 @@ class Outcomes(Result):
         """The same run, judged by its greedy answers."""
         return self if self.top1 is None else replace(self, correct=self.top1, top1=None, margin=None)
 
+    def among_candidates(self) -> "Outcomes":
+        """The same run, as if the model could say only the task's candidates."""
+        return replace(self, correct=self.correct_among_candidates, top1=None, margin=None)
+
     def by_factor(self, examples: Sequence[Example], factor: str | None) -> "Outcomes":
         """The same run, with a factor's levels in the sub-tasks' place."""
         if factor is None or (factor == SUBTASK and not any(SUBTASK in dict(row.factors) for row in examples)):
@@ -143,6 +147,7 @@ class Evaluation(Displayed):
         measure: What `before` and `after` are: "forced choice" if the task has wrong answers, and otherwise "top-1".
         before, after: Accuracy by sub-task, or by the levels of the factor that was asked for.
         top1: Top-1 accuracy by sub-task, under "before" and "after", whatever the measure.
+        among_candidates: The same, if the model could say only the task's candidates.
         table: The same, with 95% intervals.
         prompts: A row for each prompt: whether it is right before and after, its margins, what the model says, and
             its factors.
@@ -169,6 +174,10 @@ class Evaluation(Displayed):
     @property
     def top1(self) -> dict[str, dict[str, float]]:
         return {"before": self.unsteered.by_top1().accuracy, "after": self.steered.by_top1().accuracy}
+
+    @property
+    def among_candidates(self) -> dict[str, dict[str, float]]:
+        return {"before": self.unsteered.among_candidates().accuracy, "after": self.steered.among_candidates().accuracy}
 
     @property
     def before(self) -> dict[str, float]:
@@ -258,6 +267,19 @@ class Evaluation(Displayed):
         if self.by:
             chart.figure.update_xaxes(title_text=plain_html(self.by), type="category")
         return replace(chart, data=chart.data.assign(measure=self.measure))
+
+    def procedure(self) -> str:
+        split = self.provenance["settings"]["split"]
+        rule = "greedy decoding gave every token of a right answer"
+        if self.measure == FORCED_CHOICE:
+            rule = "a right answer had a higher summed log-probability than every wrong one"
+        groups = f"each level of {self.by}" if self.by else "each sub-task"
+        compared = " We compared the same prompts without and with the plan, by a sign test." if self.is_steered else ""
+        return (
+            f"We measured accuracy on {len(self.steered.correct):,} {'' if split == ALL else f'{split} '}prompts, "
+            f"counting one as right where {rule}. Intervals are Wilson's at 95%, and the mean gives equal weight to "
+            f"{groups}.{compared}"
+        )
 
     def charts(self) -> Charts:
         return {"accuracy": self.chart}

@@ -129,6 +129,15 @@ class Generation(Displayed, Result):
         ]
         return self.sentence, pd.DataFrame({"side": list(texts), "continuation": shown})
 
+    def procedure(self) -> str:
+        words = f"We continued one prompt by greedy decoding, for {counted(len(self.unsteered_pieces), 'token')}"
+        if not self.is_steered:
+            return f"{words}."
+        steps = "at every step"
+        if self.provenance["settings"]["guard"]:
+            steps = f"only where a bracket check found a fault, which was at {counted(len(self.guarded_steps), 'step')}"
+        return f"{words} without the plan and for {len(self.pieces)} with it. The plan acted {steps}."
+
     def charts(self) -> Charts:
         return {"tokens": lambda: continuations(self._sides, self.first_difference)}
 

@@ -7,7 +7,8 @@ import plotly.graph_objects as go
 
 from rasteer_core.drawing.style import SIDES, Chart, finish, token_text
 
-_SHOWN, _BEFORE_DIFFERENCE = 12, 4
+_SHOWN = 12
+_BEFORE_DIFFERENCE = 4
 
 
 def continuations(sides: Mapping[str, Sequence[str]], first_difference: int | None) -> Chart:

@@ -36,12 +36,16 @@ def fall_sentences(before: Mapping[str, float], after: Mapping[str, float], by: 
 def against_random(steered: float, random: pd.DataFrame, plan: Intervention) -> str:
     mean = random["accuracy"].mean()
     control = f"Steering {counted(len(plan.scales), 'random component')} instead"
-    biases = ", with the same biases," if plan.biases else ""
-    return f"{control}{biases} gives {'at least as much: ' if mean >= steered else ''}{mean:.1%}."
+    kept = listed([name for name, part in (("biases", plan.biases), ("read-out", plan.readout)) if part])
+    same = f", with the same {kept}," if kept else ""
+    return f"{control}{same} gives {'at least as much: ' if mean >= steered else ''}{mean:.1%}."
 
 
 def changed(plan: Intervention) -> str:
     """Such as "5 components and the logits of 4 tokens"."""
-    biases = [f"the logit{'s' if len(plan.biases) > 1 else ''} of {counted(len(plan.biases), 'token')}"]
-    components = [counted(len(plan.scales), "component")]
-    return listed((components if plan.scales or not plan.biases else []) + (biases if plan.biases else []))
+    by_token = [
+        f"the {what}{'s' if len(tokens) > 1 else ''} of {counted(len(tokens), 'token')}"
+        for what, tokens in (("logit", plan.biases), ("unembedding row", plan.readout))
+        if tokens
+    ]
+    return listed([counted(len(plan.scales), "component"), *by_token] if plan.scales or not by_token else by_token)

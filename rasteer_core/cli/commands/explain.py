@@ -23,15 +23,19 @@ _PLAIN_FIELDS = (
     "sentence",
     "sources",
     "rescuers",
+    "rescue_path",
     "culprits",
     "warnings",
+    "methods",
     "provenance",
 )
 OPTIONS = "model prompt pair json run task scoring plan"
 
 
 def run(arguments: Namespace) -> Output:
-    prompt, plan, scoring = prompt_of(arguments), plan_of(arguments), scoring_of(arguments)
+    prompt = prompt_of(arguments)
+    plan = plan_of(arguments)
+    scoring = scoring_of(arguments)
     found = study_of(arguments).explain(
         prompt, plan, expect=arguments.expect, against=arguments.against, scoring=scoring
     )

@@ -35,7 +35,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> Output:
-    prompt, plan = prompt_of(arguments), plan_of(arguments)
+    prompt = prompt_of(arguments)
+    plan = plan_of(arguments)
     options = {name: getattr(arguments, name) for name in ("expect", "against", "query", "key", "by")}
     found = study_of(arguments).inspect(arguments.component, prompt, plan, **options)
     return _over_the_task(found) if isinstance(found, Profile) else _on_a_prompt(found)

@@ -44,4 +44,5 @@ def run(arguments: Namespace) -> Output:
         ]
     shown += [ranking.generality_counts] if ranking.has_generality else []
     notes = [*record.notes, *gate_notes(record, scoring)]
-    return Output({"components": components, "warnings": notes, "provenance": ranking.provenance}, shown, notes)
+    fields = {"components": components, "warnings": notes, "methods": ranking.methods, "provenance": ranking.provenance}
+    return Output(fields, shown, notes)

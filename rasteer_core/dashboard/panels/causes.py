@@ -14,12 +14,15 @@ from rasteer_core.analyses.explain.grouping import group_parts, waterfalls
 from rasteer_core.analyses.explain.layer_lens import layer_lens
 from rasteer_core.analyses.explain.words import pushes_sentence
 from rasteer_core.components import is_head_or_neuron
+from rasteer_core.dashboard.panels.attention import every_head
 from rasteer_core.dashboard.panels.verdict import what_was_tried
-from rasteer_core.dashboard.panels.widgets import chart, csv_button, heading, note, prose, token_strip
+from rasteer_core.dashboard.panels.widgets import chart, csv_button, heading, is_narrow, note, prose, token_strip
 from rasteer_core.dashboard.state.view import GROUPS, LENS_CELLS
 from rasteer_core.dashboard.state.visit import Visit
 from rasteer_core.drawing.style import signed_head_maps
 from rasteer_core.text.labels import counted
+
+_COLUMNS_ON_A_PHONE = 4
 
 
 def who_wrote_it(visit: Visit, sides: dict[str, Explanation]) -> None:
@@ -34,7 +37,7 @@ def who_wrote_it(visit: Visit, sides: dict[str, Explanation]) -> None:
             visit.url.change(group=next((key for key, group in GROUPS.items() if group == name), None))
 
     side, shown = [*sides.items()][-1]
-    heading("Why: what pushes towards each token", "margin", "direct effect", "head", "reliable", "MLP", "embedding")
+    heading("Who writes the margin", "margin", "direct effect", "head", "reliable", "MLP", "embedding")
     prose(pushes_sentence(shown, groupings[side].groups))
     pairs = {side: (each.subject, each.rival) for side, each in sides.items()}
     chart(figures.waterfall(waterfalls(groupings, GROUPS.get(opened or "")), pairs), shown.provenance, clicked)
@@ -53,6 +56,7 @@ def closer_looks(visit: Visit, ask: Ask, sides: dict[str, Explanation]) -> None:
         "tokens": ("What else might it have said?", partial(_likeliest_tokens, side, shown)),
         "sensitivity": ("Which heads and neurons would change it?", partial(_what_would_change_it, visit, shown)),
         "sources": ("Which tokens of the prompt did it read?", partial(_sources_strip, visit, shown)),
+        "attention": ("Where does each head look?", partial(every_head, visit, ask, len(shown.tokens))),
         "layers": ("How did the answer form, layer by layer?", partial(_by_layer, visit, ask, sides)),
         "tried": ("Which changes were tried on this prompt?", partial(what_was_tried, shown)),
     }
@@ -121,8 +125,10 @@ def _by_layer(visit: Visit, ask: Ask, sides: dict[str, Explanation]) -> None:
     st.segmented_control(
         "Cells", format_func=LENS_CELLS.__getitem__, required=True, label_visibility="collapsed", **cells
     )
-    query, found = layer_lens(visit.setup, ask, visit.intervention), [*sides.values()][-1]
+    query = layer_lens(visit.setup, ask, visit.intervention)
+    found = [*sides.values()][-1]
     if seen := visit.soon("Reading the layers", query) if visit.setup.weights.at_hand else query.stored():
+        seen = seen.last(_COLUMNS_ON_A_PHONE) if is_narrow() else seen
         by_rank = visit.view.lens == "rank"
         grid = figures.layer_tokens(seen.tokens, seen.top, seen.probability, seen.rank, by_rank, found.in_template)
         chart(grid, seen.provenance)

@@ -3,31 +3,33 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import pandas as pd
 import streamlit as st
 
-from rasteer_core.analyses.common.query import Query
 from rasteer_core.analyses.common.question import Ask
 from rasteer_core.analyses.explain.explanation import explain
 from rasteer_core.analyses.explain.words import margin_sentence
 from rasteer_core.analyses.inspect import figures
+from rasteer_core.analyses.inspect.examples import firing
 from rasteer_core.analyses.inspect.inspection import Inspection, inspect
 from rasteer_core.analyses.mechanism.component_tuning import Tuning, curve_legend
 from rasteer_core.analyses.mechanism.contrasts import obstacle
 from rasteer_core.analyses.mechanism.survey import survey
 from rasteer_core.analyses.scan.activity import neuron_profile
 from rasteer_core.analyses.scan.ranking import Ranking
-from rasteer_core.components import Component
+from rasteer_core.components import Component, is_component_name
+from rasteer_core.dashboard.panels.attention import one_head
 from rasteer_core.dashboard.panels.by_hand import MOST_BY_HAND
 from rasteer_core.dashboard.panels.factor_choice import factor_choice
 from rasteer_core.dashboard.panels.widgets import (
     chart,
+    csv_button,
     errors_shown,
     heading,
     lead,
     note,
+    prose,
     table,
     tip,
     token_strip,
@@ -36,6 +38,7 @@ from rasteer_core.dashboard.panels.widgets import (
 from rasteer_core.dashboard.state.visit import Visit
 from rasteer_core.method.accuracy import GATE_RANK
 from rasteer_core.teaching.glossary import GLOSSARY
+from rasteer_core.text.documents import render
 from rasteer_core.text.labels import some_of
 
 
@@ -44,7 +47,7 @@ def component_dialog(visit: Visit) -> None:
     component = Component.parse(name)
     if component.kind == "mlp":
         title = name
-        body = partial(_mlp_body, visit, component.layer)
+        body = partial(_mlp_body, visit, component)
     else:
         title = f"{component.kind.title()} {name}"
         body = partial(_body, visit, component)
@@ -64,20 +67,20 @@ def _close(visit: Visit) -> None:
     st.rerun()
 
 
-def _mlp_body(visit: Visit, layer: int) -> None:
-    name = f"MLP{layer}"
-    _over_the_task(visit, name)
-    _on_this_prompt(visit, name, lambda ask: inspect(visit.setup, Component(layer, "mlp"), ask, visit.intervention))
+def _mlp_body(visit: Visit, component: Component) -> None:
+    _over_the_task(visit, component.name)
+    _on_this_prompt(visit, component)
 
 
 def _body(visit: Visit, component: Component) -> None:
     _over_the_task(visit, component.name)
     _scores(visit, component)
     by_subtask = st.container()
-    seen = _on_this_prompt(visit, component.name, lambda ask: inspect(visit.setup, component, ask, visit.intervention))
+    seen = _on_this_prompt(visit, component)
     if seen and seen.candidates is not None:
         with by_subtask, errors_shown():
             _neuron_by_subtask(visit, component, seen)
+    _fires_on(visit, component)
     st.subheader("Steer it", anchor=False, divider="gray")
     _plan_controls(visit, component)
 
@@ -104,16 +107,31 @@ def _over_the_task(visit: Visit, name: str) -> None:
         note(f"{curve_legend(surveyed)} It is that of the unsteered model.")
 
 
-def _on_this_prompt(visit: Visit, name: str, query_for: Callable[[Ask], Query[Any]]) -> Inspection | None:
+def _fires_on(visit: Visit, component: Component) -> None:
+    st.subheader("What does it fire on?", anchor=False, divider="gray")
+    with st.container(), errors_shown():
+        if (fired := visit.later("Reading prose, code and the task", firing(visit.setup))) is None:
+            return
+        examples = fired.examples(component)
+        measure = "the length of what it writes" if component.kind == "head" else "its activation"
+        prose(f"Where it is most active in the unsteered model. The number is {measure} at the marked token.")
+        st.html(render("examples", examples=examples, titles={"prose": "Prose", "code": "Code", "task": "This task"}))
+        note(fired.extent)
+        csv_button(f"examples-of-{component.name}", examples, fired.provenance, "examples")
+
+
+def _on_this_prompt(visit: Visit, component: Component) -> Inspection | None:
     st.subheader(f"On this prompt{', with the plan' if visit.intervention else ''}", anchor=False, divider="gray")
     with st.container(), errors_shown():
         if (prompt := visit.prompt()) is None:
             return None
         ask = visit.ask(prompt)
-        if (seen := visit.soon(f"Inspecting {name}", query_for(ask))) is None:
+        if (
+            seen := visit.soon(f"Inspecting {component.name}", inspect(visit.setup, component, ask, visit.intervention))
+        ) is None:
             return None
         _effects(visit, ask, seen)
-        _figures(visit, seen)
+        _figures(visit, ask, seen)
         return seen
     return None
 
@@ -165,7 +183,8 @@ def _why_gated(visit: Visit, ranking: Ranking, place: int) -> None:
 
 
 def _plan_controls(visit: Visit, component: Component) -> None:
-    name, hand = component.name, visit.view.hand
+    name = component.name
+    hand = visit.view.hand
     now = visit.plan.scales.get(name, 1.0)
     scale = st.slider(
         "Its scale in the plan", 0.0, max(MOST_BY_HAND, now), now, 0.05, help=tip("scale"), key=f"scale of {name}"
@@ -177,7 +196,7 @@ def _plan_controls(visit: Visit, component: Component) -> None:
             _close(visit)
 
 
-def _figures(visit: Visit, seen: Inspection) -> None:
+def _figures(visit: Visit, ask: Ask, seen: Inspection) -> None:
     charts = seen.charts()
 
     def show(name: str, title: str, *terms: str, on_click: Callable[[str], None] | None = None) -> None:
@@ -186,8 +205,9 @@ def _figures(visit: Visit, seen: Inspection) -> None:
             chart(charts[name](), seen.provenance, on_click, key=seen.name)
 
     def follow(name: str) -> None:
-        visit.open_component(name)
-        st.session_state["followed a pathway"] = True
+        if is_component_name(name):
+            visit.open_component(name)
+            st.session_state["followed a pathway"] = True
 
     left, right = st.columns(2)
     with left:
@@ -197,14 +217,12 @@ def _figures(visit: Visit, seen: Inspection) -> None:
     show("neurons", "Its neurons of largest direct effect. Click one to open it.", "neuron", on_click=follow)
     if st.session_state.pop("followed a pathway", False):
         st.rerun()  # a click redraws only this dialog, and another has to take its place
-    left, right = st.columns([2, 3]) if "attention" in charts else (st.container(), st.container())
-    with left:
-        reading = "logit lens" if seen.candidates is None else "static projection"
-        show("tokens", "The tokens that it raises and lowers most", reading)
-        if seen.is_dual_sign:
-            st.info(tip("dual-sign"))
-    with right:
-        show("attention", "Where each token looks", "attention")
+    reading = "logit lens" if seen.candidates is None else "static projection"
+    show("tokens", "The tokens that it raises and lowers most", reading)
+    if seen.is_dual_sign:
+        st.info(tip("dual-sign"))
+    if "attention" in charts:
+        one_head(visit, ask, seen, follow)
 
 
 def _neuron_by_subtask(visit: Visit, neuron: Component, seen: Inspection) -> None:

@@ -42,6 +42,9 @@ def what_to_try(visit: Visit, explanation: Explanation) -> None:
     if explanation.verdict == UNSUPPORTED and st.button("Try a fitted plan", type="primary", help=tip("fitted plan")):
         start_fit(visit)
         st.switch_page("pages/steer.py")
+    for task in explanation.tasks_with_answer[:1]:
+        typed = {"prompt": explanation.prompt, "expect": visit.view.expect, "against": visit.view.against}
+        st.button(f"Explain it on {task}", on_click=visit.url.change, kwargs={"task": task, **typed})
     if explanation.culprits:
         prose(explanation.culprits_sentence)
         settings = _by_hand(visit, explanation.culprits, CULPRIT_SCALE)
@@ -59,12 +62,15 @@ def _by_hand(visit: Visit, names: list[str], factor: float) -> dict[str, Any]:
 
 
 def over_the_task(visit: Visit, explanation: Explanation) -> None:
-    """What Mechanism has stored about this prompt's answer, and the way there."""
+    """What Mechanism finds about this prompt's answer, and the way there."""
     if obstacle(visit.setup.task) or not explanation.in_task:
         return
     heading("Does it know better?", "AUC", "separation", "prior")
-    surveyed = survey(visit.setup).stored()
-    pair = surveyed and _nearest_pair(surveyed, explanation)
+    query = survey(visit.setup)
+    # The lean is the plainest reason for a mistake, so it is measured unasked, once the scan has had its turn.
+    is_wanted = explanation.is_right is False and visit.scan and visit.setup.weights.at_hand
+    surveyed = visit.later("Measuring its lean", query) if is_wanted and not visit.policy.restricted else query.stored()
+    pair = surveyed and nearest_pair(surveyed, explanation)
     if surveyed and pair:
         prose(f"Over the whole task, unsteered: {finding_of(surveyed, pair)}")
     else:
@@ -74,7 +80,7 @@ def over_the_task(visit: Visit, explanation: Explanation) -> None:
         st.switch_page("pages/mechanism.py")
 
 
-def _nearest_pair(surveyed: Survey, explanation: Explanation) -> AnswerPair | None:
+def nearest_pair(surveyed: Survey, explanation: Explanation) -> AnswerPair | None:
     """The expected answer and the rival if they were measured together, or else the answer's hardest pair."""
     if surveyed.is_by_counterfactual:
         return surveyed.pairs[0]

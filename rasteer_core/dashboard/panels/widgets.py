@@ -96,10 +96,8 @@ def chart(
         "modeBarButtons": [["toImage"]],
         "toImageButtonOptions": {"filename": download_name(found.name, provenance), "format": "png", "scale": 2},
     }
-    # On a phone, grids of text scroll sideways rather than overlap.
-    is_wide = found.name in ("logit-lens", "attention")
     whole = st.container(key=f"figure {key}")
-    holder = whole.container(key=f"{'wide' if is_wide else 'narrow'} {key}")
+    holder = whole.container(key=f"narrow {key}")
     if on_click is None:
         holder.plotly_chart(figure, key=key, config=config)
     else:

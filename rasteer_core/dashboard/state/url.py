@@ -54,6 +54,8 @@ class UrlState:
         # A counterfactual and positions belong to one prompt's tokens.
         if changed & {"prompt", "model", "task", "bos", "chat"}:
             follows |= {"counterfactual": "", "bracket": None, "route": None, "block": ()}
+        if changed & {"prompt", "expect", "against", "model", "task", "bos", "chat", "component", "query"}:
+            follows |= {"query": None, "key": None}
         switched = [name for name in ("model", "task") if name in changed]
         if switched:
             follows |= {**NO_PLAN, "neurons": 1, "edge": None}

@@ -39,7 +39,8 @@ TOOLS = {
     "fit": "Fit a plan",
     "save": "Save and share",
 }
-CLOSER_LOOKS = ("tokens", "sensitivity", "sources", "layers", "tried")
+CLOSER_LOOKS = ("tokens", "sensitivity", "sources", "attention", "layers", "tried")
+COLOURS = {"accuracy": "Accuracy", "type": "Type"}
 LENS_CELLS = {"token": "The top token", "rank": "The expected token's rank"}
 CIRCUITS = {"tokens": "Between tokens", "heads": "Between heads"}
 ORIGINS = ("fitted", "loaded")
@@ -128,12 +129,16 @@ class View:
     gate: bool = _setting(True, _flag)
     group: str | None = _setting(None, _one_of(*GROUPS))
     component: str | None = _setting(None, lambda text: Component.parse(text).name)
+    # The cell of its attention map that is explained. None is the last token, and the one that it attends to most.
+    query: int | None = _setting(None, _number(int, 0, 10**7))
+    key: int | None = _setting(None, _number(int, 0, 10**7))
     # The closer looks that are open on Explain.
     more: tuple[str, ...] = _setting((), lambda text: tuple(map(_one_of(*CLOSER_LOOKS), text.split("_"))))
     # Whose sources colour the prompt. None is all the heads.
     reader: str | None = _setting(None, lambda text: Component.parse(text).name)
     lens: str = _setting("token", _one_of(*LENS_CELLS))
     show: str = _setting("heads", _one_of(*SHOWS))
+    colour: str = _setting("accuracy", _one_of(*COLOURS))
     # The effect that Components shows. None is the best that the task has.
     effect: str | None = _setting(None, _one_of(*EFFECTS))
     neurons: int = _setting(1, _number(int, 1, 10**6))

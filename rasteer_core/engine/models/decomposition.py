@@ -50,8 +50,8 @@ def component_parts(
     return heads, neurons
 
 
-def decompose(model: Model, trace: Trace, token: int, rival: int) -> Parts:
-    """The parts of logit(token) − logit(rival) at the trace's first read."""
+def decompose(model: Model, trace: Trace, token: int, rival: int, readout: Tensor | None = None) -> Parts:
+    """The parts of logit(token) − logit(rival) at the trace's first read. A read-out adds `readout` to those two."""
     modules, direction = model.modules, final_direction(model, trace, token, rival)
 
     def biases(layer: int, kind: Kind) -> Tensor:
@@ -66,7 +66,8 @@ def decompose(model: Model, trace: Trace, token: int, rival: int) -> Parts:
     before_cap = (
         constant + through_norm(rows, trace.final[0], final.gain, final.centred, final.epsilon) @ trace.final[0]
     )
-    by_cap = capped(before_cap, modules.logit_cap) - before_cap
+    added = torch.zeros_like(before_cap) if readout is None else readout
+    by_cap = capped(before_cap + added, modules.logit_cap) - before_cap - added
     heads, neurons = component_parts(model, trace, token, rival)
     by_layer = [biases(layer, "head") + biases(layer, "neuron") for layer in range(model.shape.layers)]
     return Parts(
@@ -76,6 +77,7 @@ def decompose(model: Model, trace: Trace, token: int, rival: int) -> Parts:
         layer_biases=to_host(torch.stack(by_layer).double()),
         final_bias=float(constant[0] - constant[1]),
         cap=float(by_cap[0] - by_cap[1]),
+        readout=float(added[0] - added[1]),
     )
 
 

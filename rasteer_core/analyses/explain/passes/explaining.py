@@ -8,15 +8,16 @@ from torch import Tensor
 from rasteer_core.components import Kind
 from rasteer_core.engine.forward import margins_between, require_room_for_backward, run, run_taped
 from rasteer_core.engine.judging import judge_long_answers
-from rasteer_core.engine.models.decomposition import decompose, final_direction, unit_parts
+from rasteer_core.engine.models.decomposition import component_parts, decompose, final_direction, unit_parts
 from rasteer_core.engine.models.hooks import Hook
 from rasteer_core.engine.models.model import to_host
 from rasteer_core.engine.models.packing import Tokens, pad_rows
+from rasteer_core.engine.models.readout import logits_from, with_readout
 from rasteer_core.engine.runner import Runner
 from rasteer_core.intervention import Intervention
 from rasteer_core.method.judge import Decision, Judgement
 from rasteer_core.method.lens import count_above
-from rasteer_core.method.parts import Parts, capped, sources
+from rasteer_core.method.parts import Parts, sources
 from rasteer_core.method.row import Row
 
 
@@ -47,7 +48,9 @@ def judge_with_parts(
             # With grouped queries, several heads read the same values.
             shared = v.to(scales).repeat_interleave(len(scales) // v.shape[1], 1)
             by_token.append(sources(pattern.to(scales), shared, per_unit))
-        return judgement, decompose(model, trace, expected, rival), to_host(torch.stack(by_token))
+        normed = model.modules.final_norm(trace.final[0])
+        added = with_readout(model, torch.zeros_like(trace.logits[0]), normed, intervention.readout)[[expected, rival]]
+        return judgement, decompose(model, trace, expected, rival, added), to_host(torch.stack(by_token))
 
     return runner.call(work)
 
@@ -63,6 +66,19 @@ def sensitivities(
         trace, tape = run_taped(runner, pad_rows([tokens]), intervention)
         margin = margins_between(trace.logits, [deciding])
         return {kind: by_group[0] for kind, by_group in tape.effects(tape.backward(margin)).items()}
+
+    return runner.call(work)
+
+
+def direct_effects(
+    runner: Runner, tokens: Tokens, intervention: Intervention, deciding: Decision
+) -> tuple[float, np.ndarray, np.ndarray]:
+    """The margin between the deciding tokens, and each component's part of it."""
+
+    def work() -> tuple[float, np.ndarray, np.ndarray]:
+        trace = run(runner, pad_rows([tokens]), [intervention], record=True)
+        heads, neurons = component_parts(runner.model, trace, deciding.expected, deciding.rival)
+        return float(margins_between(trace.logits, [deciding])), to_host(heads[0]), to_host(neurons[0])
 
     return runner.call(work)
 
@@ -83,11 +99,11 @@ def read_residuals(
         # Every position is read, since the last MLP is otherwise run at the last one alone.
         batch = pad_rows([tokens], read_all=True)
         hooks["unembed.hook_in"] = lambda normed: normed[:, -1:]
-        run(runner, batch, [intervention], hooks=hooks)
+        run(runner, batch, [intervention.inside], hooks=hooks)
         return torch.stack(kept)
 
     def read(rows: Tensor) -> list[np.ndarray]:
-        logits = capped(model.modules.unembedding(model.modules.final_norm(rows)), model.modules.logit_cap)
+        logits = logits_from(model, rows, intervention)
         probability, top = logits.softmax(-1).max(-1)
         return list(map(to_host, (top, probability, 1 + count_above(logits, logits[:, watched]).long())))
 

@@ -1,4 +1,4 @@
-"""The forwards behind a close look at one component: what it writes, what feeds it, and what it changes."""
+"""The forwards behind a close look at one component: what it writes, and what feeds it."""
 
 import numpy as np
 import torch
@@ -6,8 +6,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 from rasteer_core.components import Component
-from rasteer_core.engine.forward import margins_between, require_room_for_backward, run, run_taped
-from rasteer_core.engine.models.decomposition import activations, component_parts, final_direction, unit_parts
+from rasteer_core.engine.forward import require_room_for_backward, run, run_taped
+from rasteer_core.engine.models.decomposition import activations, final_direction, unit_parts
 from rasteer_core.engine.models.hooks import Hook
 from rasteer_core.engine.models.model import to_host
 from rasteer_core.engine.models.packing import Tokens, pad_rows
@@ -57,18 +57,5 @@ def feeding(
         parts = activations(trace, layer, kind) * unit_parts(model, trace, direction, layer, kind)
         gradients = tape.effects(tape.backward(parts[0, component.units].sum()))
         return gradients["head"][0], gradients["neuron"][0]
-
-    return runner.call(work)
-
-
-def direct_effects(
-    runner: Runner, tokens: Tokens, intervention: Intervention, deciding: Decision
-) -> tuple[float, Heads, Neurons]:
-    """The margin between the deciding tokens, and each component's part of it."""
-
-    def work() -> tuple[float, Heads, Neurons]:
-        trace = run(runner, pad_rows([tokens]), [intervention], record=True)
-        heads, neurons = component_parts(runner.model, trace, deciding.expected, deciding.rival)
-        return float(margins_between(trace.logits, [deciding])), to_host(heads[0]), to_host(neurons[0])
 
     return runner.call(work)

@@ -73,7 +73,8 @@ def _seconds_to_read_heads(
             read_head(runner.lens, weights[head], z[:, head], likely[head], candidates, sides, targets)
 
     def of_layer(layer: int) -> float:
-        weights, z = model.head_weights(layer), recorded[layer][model.tensor(repeated)]
+        weights = model.head_weights(layer)
+        z = recorded[layer][model.tensor(repeated)]
         start = _now(runner)
         likely = likely_tokens(runner.lens, weights, z, right[:, 0])
         middle = _now(runner)
@@ -84,7 +85,9 @@ def _seconds_to_read_heads(
 
 
 def _trees(runner: Runner, prompts: Sequence[Tokens]) -> list[Batch]:
-    waiting, trees, done = sorted(prompts), [], 0
+    waiting = sorted(prompts)
+    trees = []
+    done = 0
     while done < len(waiting):
         trees.append(pack_tree(waiting[done : done + runner.chunk_tokens], runner.chunk_tokens))
         done += len(trees[-1].reads)
