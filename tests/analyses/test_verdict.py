@@ -34,6 +34,14 @@ def verdict_by_hand(reference, prompt, expected, reliable, active, sensitivity):
     return "overshadowed" if rescue else "no reliable support", rescue, culprits
 
 
+def assert_path(setup, ask, active, found):
+    after = explain(setup, ask, Intervention(active).multiplied(found.rescuers, found.rescue.scale)).compute()
+    change = after.parts.set_index("name")["value"] - found.parts.set_index("name")["value"]
+    later = [f"MLP{layer}" for layer in range(min(int(name[1]) for name in found.rescuers), 3)]
+    assert found.rescue_path["own"] == pytest.approx(change[found.rescuers].sum(), abs=1e-3)
+    assert found.rescue_path["later MLPs"] == pytest.approx(change[later].sum(), abs=1e-3)
+
+
 def test_rescue_and_culprits_equal_real_forwards(study, tiny):
     reference, scoring, seen = Reference(tiny()), Scoring(accuracy_threshold=0.3), set()
     heads = study.scan().rank(scoring).table.query("kind == 'head'")
@@ -53,15 +61,10 @@ def test_rescue_and_culprits_equal_real_forwards(study, tiny):
                 assert found.rescuers == reliable[: found.rescue.top_k if found.rescue else 0]
                 assert all(name in found.sentence for name in found.culprits + found.rescuers[:5])
                 seen |= {found.verdict, bool(found.culprits)}
-                if found.rescue:
-                    rescued = Intervention(active).multiplied(found.rescuers, found.rescue.scale)
-                    after = explain(setup_of(study), Ask(example.prompt, answer, found.rival), rescued).compute()
-                    change = after.parts.set_index("name")["value"] - found.parts.set_index("name")["value"]
-                    assert found.rescue_path["own"] == pytest.approx(change[found.rescuers].sum(), abs=1e-3)
-                    first = min(int(name[1]) for name in found.rescuers)
-                    later = change[[f"MLP{layer}" for layer in range(first, 3)]].sum()
-                    assert found.rescue_path["later MLPs"] == pytest.approx(later, abs=1e-3)
-    assert seen == {"right", "overshadowed", "no reliable support", True, False}
+                if found.rescue and found.rival.startswith(")"):  # any other may not survive being typed
+                    assert_path(setup_of(study), Ask(example.prompt, answer, found.rival), active, found)
+                    seen.add("path")
+    assert seen == {"right", "overshadowed", "no reliable support", "path", True, False}
 
 
 def test_a_rung_takes_only_reliable_heads(study):

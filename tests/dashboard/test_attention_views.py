@@ -32,9 +32,9 @@ def test_components_colours_its_map_by_type(show):  # noqa: F811
 
 def test_the_gallery_follows_the_plan(show, tiny):  # noqa: F811
     study = Study(tiny())
-    rows = study.evaluate(Plan(str(tiny()), biases={"))": 20.0})).prompts
+    rows = study.evaluate(Plan(str(tiny()), biases={"(": 20.0})).prompts
     assert (~rows["after"]).sum() != (~rows["before"]).sum()
-    app = show("explain", bias=1, biases='{"))":20}')
+    app = show("explain", bias=1, biases='{"(":20}')
     assert "gets wrong with the plan" in text_of(app.markdown)
     assert f"It gets {(~rows['after']).sum()} test prompts wrong" in text_of(app.caption)
 
