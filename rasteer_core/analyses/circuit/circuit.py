@@ -48,6 +48,9 @@ class Circuit(Displayed, Result):
         cmd: The area between the curve and 1, or None.
         sentence: What the readable edges keep, and how many it takes.
         notes: How it was measured.
+
+    >>> list(study.circuit(prompts=8).table)
+    ['source', 'destination', 'score', 'real', 'live']
     """
 
     layers: int

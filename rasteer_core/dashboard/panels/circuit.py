@@ -30,7 +30,8 @@ def heads_view(visit: Visit) -> None:
         found = _found_circuit(visit)
     except UnsuitableTaskError as error:
         lead("No graph of heads can be traced on this task.")
-        prose(str(error))
+        for line in str(error).splitlines():
+            prose(line)
         with st.container(horizontal=True):
             for task in CIRCUIT_TASKS:
                 if task != visit.view.task:
