@@ -66,7 +66,7 @@ def test_the_docstring_names_every_argument_and_its_example_runs(name, tiny, sma
     open_store().put(model_prefix(source.name) + "source", source)
     monkeypatch.setattr(Source, "folder", lambda _: tiny())
     # A circuit needs counterfactuals that the model follows.
-    task = telling_task(tiny()) if name == "Study.circuit" else small_task(8 if "probe" in name.lower() else 2)
+    task = telling_task(tiny()) if name.lower().endswith("circuit") else small_task(8 if "probe" in name.lower() else 2)
     monkeypatch.setattr("rasteer_core.study.load_task", lambda name, *_, **__: replace(task, name=name))
     names = {kind.__name__: kind for kind in PUBLIC + RETURNED}
     names |= {"study": Study(), "plan": Plan(source.name, {"L1H1": 1.5})}

@@ -49,7 +49,7 @@ GLOSSARY = {
     "source": "The share of a head's direct effect that it read from one token.",
     "sensitivity": "How fast the margin changes as a component is turned up, with all that later layers make of it.",
     "total effect": "How much of the margin is lost when the component is removed and the model is run again.",
-    "counterfactual": "A prompt of the same length as the real one, but with another answer.",
+    "counterfactual": "An altered twin of the real prompt, which calls for another answer.",
     "edge": "One connection: what one part writes, as one later part reads it. To cut it is to give that reader "
     "what it would have got from a twin prompt with another answer.",
     "query, key and value": "A head's three inputs: what it looks for, what each token offers, and what it takes "

@@ -9,9 +9,12 @@ from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, train
 
 from rasteer_core import RasteerError, Study
 from rasteer_core.analyses.common.pairs import choose_pairs, open_parentheses, side_by_side, without_opener
+from rasteer_core.experiments.definitions import circuit as baseline
+from rasteer_core.intervention import UNSTEERED
 from rasteer_core.study import setup_of
 from rasteer_core.tasks.parentheses import paper_template, parentheses_task
 from rasteer_core.tasks.task import Task
+from tests.tiny import given
 
 # As in Llama 3, a word takes the sign before it.
 LLAMA_3_PIECES = r"[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+|\s"
@@ -63,6 +66,16 @@ def test_a_pair_that_the_tokenizer_breaks_falls_back_to_one_that_lines_up(joinin
     encode = lambda text: setup_of(Study(joining, PAPER)).tokenizer.encode(text, bos=False)  # noqa: E731
     assert without_opener("print(str(1", 5, encode) == "print-str(1"
     assert without_opener("print(str(1", 5, encode, "+") is None
+
+
+def test_the_papers_baseline_falls_back_too(joining, monkeypatch):
+    setup = setup_of(Study(joining, PAPER))
+    # It patches only prompts that the model gets right, and a random model has few.
+    run = baseline.outcomes(setup, UNSTEERED, "train", 10).compute()
+    monkeypatch.setattr(baseline, "outcomes", lambda *_: given(replace(run, correct=run.correct | True)))
+    how, fallback = baseline.patched_heads(setup, 1, each_position=False).notes
+    assert "4 training prompts" in how
+    assert fallback.startswith("In 2-paren, 3-paren and 4-paren")
 
 
 def test_a_files_own_counterfactuals_are_never_swapped_and_a_subtask_without_any_is_named(joining):

@@ -56,7 +56,7 @@ def test_the_graph_slides_isolates_cuts_opens_and_downloads(visit, served, model
             listed.select_option(str(rank))
         lost = cut_edge(setup_of(study), int(circuit.order[rank - 1])).compute().lost
         change = f"{'lowers' if lost > 0 else 'raises'} the mean margin by {abs(lost):.3f}"
-        expect(page.get_by_text(change)).to_be_visible()
+        expect(page.locator(".st-key-one-edge").get_by_text(change)).to_be_visible()
         expect(page.locator("svg.graph .edge.chosen")).to_have_attribute("data-rank", str(rank))
         expect(listed).to_have_value(str(rank))
 

@@ -72,8 +72,10 @@ def test_arcs_slide_are_chosen_and_blocked_and_another_bracket_is_changed(visit,
     expect(role(page, "status", name="Answer")).to_contain_text(f"{found.margin:+.2f} → {blocked.margin:+.2f}")
     with page.expect_download() as download:
         page.get_by_role("button", name="Download the routes as SVG").click()
-    assert ElementTree.fromstring(Path(download.value.path()).read_bytes()).find(f"*[@data-route='{third}']").get(
-        "data-blocked"
+    assert (
+        ElementTree.fromstring(Path(download.value.path()).read_bytes())
+        .find(f"*[@data-route='{third}']")
+        .get("data-blocked")
     )
 
     role(page, "combobox", name="Hidden tokens").click()

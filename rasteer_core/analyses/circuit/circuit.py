@@ -21,7 +21,7 @@ from rasteer_core.analyses.common.display import Displayed
 from rasteer_core.analyses.common.parts import Charts
 from rasteer_core.analyses.common.query import Query
 from rasteer_core.analyses.common.setup import Result, Setup
-from rasteer_core.drawing.publishing import save_figure, standalone
+from rasteer_core.drawing.publishing import COLUMN, save_figure, standalone
 from rasteer_core.drawing.style import Chart
 from rasteer_core.engine.progress import stage
 from rasteer_core.errors import require_range
@@ -153,15 +153,15 @@ class Circuit(Displayed, Result):
         size = min(edges, self.total_edges)
         drawn = self.kept(min(size, MOST_DRAWN))
         among = f"the {MOST_DRAWN} largest" if size > MOST_DRAWN else "them"
-        paths = f"Drawn: the {len(drawn)} of {among} that lie on a path to the logits."
+        paths = f"Drawn: the {len(drawn)} of {among} that lie on a path from the embedding to the logits."
         if drawn.empty:
             paths = f"None of {among} lies on a path from the embedding to the logits, so there is nothing to draw."
         about = caption("edges at the last token" if self.at_last else "edges", self.provenance)
         return draw_graph(drawn, self.graph, phrases or {}, [self._claims.caption(size), paths, about])
 
-    def save_graph(self, path: str | Path, edges: int = READABLE) -> Path:
-        """As `save_figure(path, "graph")`, for any number of `edges`."""
-        return save_figure(standalone(self._picture(edges), self.provenance), path)
+    def save_graph(self, path: str | Path, edges: int = READABLE, width: float = COLUMN) -> Path:
+        """As `save_figure(path, "graph")`, for any number of `edges`. The `width` is in inches."""
+        return save_figure(standalone(self._picture(edges), self.provenance), path, width)
 
     def _picture(self, edges: int) -> Chart:
         return figures.graph_picture(self.svg(edges), self.kept(edges))

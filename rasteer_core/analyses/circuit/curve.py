@@ -68,9 +68,9 @@ class FaithfulnessCurve:
         keeps = f"{largest} keep {_percent(kept)} of the behaviour"
         smallest = self.faithful_from
         if is_faithful(kept):
-            dead = f", of {live:,} edges without its dead ends" if live < size else ""
-            other = "No smaller size that was measured is" if smallest == size else f"So are the {smallest:,} largest"
-            return f"{keeps}, so they are a faithful circuit{dead}. {other}."
+            alive = f" ({live:,} edges without dead ends)" if live < size else ""
+            other = "It is the smallest measured" if smallest == size else f"The smallest measured has {smallest:,}"
+            return f"{keeps}, so they are a faithful circuit{alive}. {other}."
         verdict = "which overshoots" if kept > FAITHFUL_HIGH else "so they are not the circuit"
         if smallest is None:
             return f"{keeps}, {verdict}, and no size up to {max(self.by_size):,} edges is faithful."

@@ -27,8 +27,8 @@ _LETTER = 8.4
 _SMALL_LETTER = 5.6
 _PORT_GAP = 15
 _GAP = 6
-_ROW_HEIGHTS = (30, 60)
-_USUAL_HEIGHT = 520
+_ROW_HEIGHTS = (35, 60)
+_USUAL_HEIGHT = 360
 # Past this many edges there is no room for phrases, and no clear path is left to look for.
 _ROOMY = 70
 # How many heads show their phrase. Any other node's is in its tooltip.

@@ -30,7 +30,7 @@ def faithfulness_curve(curve: pd.DataFrame, marked: int | None = None) -> Chart:
         x=curve["edges"],
         y=curve["faithfulness"],
         error_y=interval_bars(curve, "faithfulness"),
-        name="Largest edges",
+        name="Largest",
         mode="lines+markers",
         marker={"color": STEERED, "size": [16 if size == marked else 7 for size in curve["edges"]], "opacity": 1},
         hovertemplate="%{x:,} edges keep %{y:.0%}<extra></extra>",
@@ -38,7 +38,7 @@ def faithfulness_curve(curve: pd.DataFrame, marked: int | None = None) -> Chart:
     figure.add_scatter(
         x=curve["edges"],
         y=curve["random"],
-        name="Random edges",
+        name="Random",
         mode="lines+markers",
         line={"color": CONTROL, "dash": "dot"},
         hovertemplate="%{x:,} random edges keep %{y:.0%}<extra></extra>",
@@ -89,6 +89,4 @@ def graph_picture(svg: str, edges: pd.DataFrame) -> Chart:
     image = {"source": source, "xref": "paper", "yref": "paper", "x": 0, "y": 1, "sizex": 1, "sizey": 1}
     hidden = {"visible": False}
     figure = go.Figure(go.Scatter(x=[], y=[]))
-    return finish(
-        "graph", figure, edges, round(height * 880 / width), top=0, images=[image], xaxis=hidden, yaxis=hidden
-    )
+    return finish("graph", figure, edges, height + 40, top=0, width=width, images=[image], xaxis=hidden, yaxis=hidden)

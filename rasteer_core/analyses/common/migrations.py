@@ -25,7 +25,7 @@ _VERSIONS = {
     **dict.fromkeys(("prediction", "explanation", "inspection"), 3),
     **dict.fromkeys(("outcomes", "generation", "sensitivity", "layer-lens", "interventions", "line", "board-row"), 2),
     **dict.fromkeys(("component-effects", "ablation"), 3),
-    **dict.fromkeys(("baseline", "circuit", "contrast", "cut-edge", "edge-scores"), 2),
+    **dict.fromkeys(("baseline", "circuit", "contrast", "cut-edge", "edge-scores", "effects"), 2),
     **dict.fromkeys(("carrying", "survey"), 2),
 }
 _CORRECTED_FINDINGS = ("verdicts", "guard", "controls", "as-published", "patching", "sensitivity", "direct")
@@ -68,6 +68,8 @@ def _version(result: str, settings: Settings, task: Task) -> int:
         return 2
     if result == "experiment":
         if settings["name"] in _EXTENDED_FINDINGS + (() if task.name == "parentheses" else _IGNORED_THE_TASK):
+            return 3
+        if settings["name"].startswith("circuit") or settings.get("ranking") in ("circuit", "patching"):  # new pairs
             return 3
         if settings["name"] == "controls" and task.measure == "forced choice":  # its biases are now fitted to that
             return 3

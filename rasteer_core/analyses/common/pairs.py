@@ -1,4 +1,4 @@
-"""The one place that chooses a task's counterfactual pairs, for `effects`, `ablate` and `circuit`.
+"""The one place that chooses a task's counterfactual pairs, for `effects`, `ablate`, `circuit` and the baseline.
 
 1. A pair *lines up* if the model's tokenizer gives both prompts as many tokens. It is then patched at every position.
 2. A row takes its own counterfactual. A built-in bracket task's doubles the first `(`. Where that does not line up,
@@ -92,11 +92,13 @@ def choose_pairs(
     return Pairs([by_place[row.example] for sample in samples for row in sample][:count], usable.notes)
 
 
-def usable_pairs(setup: Setup, splits: Sequence[str], *, plus_first: bool = False, any_length: bool = False) -> Pairs:
-    """All that the splits have, which may be none."""
+def usable_pairs(
+    setup: Setup, splits: Sequence[str], *, plus_first: bool = False, any_length: bool = False, rivals: bool = False
+) -> Pairs:
+    """All that the splits have, which may be none. With `rivals`, a rival need not be one of the task's answers."""
     task = setup.text_task
-    # A file's counterfactuals have no answers, and the doubled `(` of the deepest prompts has none of the task's.
-    has_rivals = plus_first or {row.counterfactual[1] for row in task.examples if row.counterfactual} <= {*task.answers}
+    others = {example.counterfactual[1] for example in task.examples if example.counterfactual}
+    has_rivals = rivals or plus_first or others <= set(task.answers)
     paired = partial(_paired, setup, plus_first=plus_first, has_rivals=has_rivals)
     offered = [row for split in splits for row in setup.encoded.split(split)]
     rows = list(filter(None, map(paired, offered)))

@@ -63,19 +63,20 @@ def _found_circuit(visit: Visit) -> Circuit | None:
 def _panel(visit: Visit, circuit: Circuit, size: int, phrases: Mapping[str, str]) -> None:
     """`phrases` has words to put beside some nodes, by name."""
     edge = visit.view.edge if visit.view.edge and visit.view.edge <= circuit.total_edges else None
+    if visit.view.has_plan:
+        note("The plan is not applied here: these are the edges of the model as it was trained.")
     left, right = st.columns([5, 3], gap="medium")
-    with left:
-        _graph(visit, circuit, phrases, size, edge)
-        csv_button("edges", lambda: edges_with_cuts(visit.setup, circuit, size, edge), circuit.provenance, "edges")
     with right:
         with st.container(key="one-edge", gap="xsmall"):
+            outcome = _one_edge(visit, circuit, edge, size) if edge else ""
             if edge is None:
                 heading("Each line is an edge: one part reads another", "edge", "query, key and value", "logit")
                 note("Hover over a part to see its edges, and click it to open it. Choose an edge to cut it for real.")
-            else:
-                _one_edge(visit, circuit, edge, size)
         heading("How much the largest edges keep", "faithfulness", "counterfactual")
         chart(faithfulness_curve(circuit.curve, size), circuit.provenance)
+    with left:
+        _graph(visit, circuit, phrases, {"size": size, "chosen": edge or 0, "outcome": outcome})
+        csv_button("edges", lambda: edges_with_cuts(visit.setup, circuit, size, edge), circuit.provenance, "edges")
     prose(highlights(circuit.table))
     with st.expander("The ten largest scores, checked by really cutting each edge"):
         chart(circuit.charts()["confirmed"](), circuit.provenance)
@@ -101,7 +102,7 @@ def _drawings(circuit: Circuit, phrases: Mapping[str, str]) -> dict[str, list[st
     return {"drawings": [circuit.svg(size, phrases) for size in sizes], "sentences": [*map(circuit.sentence_at, sizes)]}
 
 
-def _graph(visit: Visit, circuit: Circuit, phrases: Mapping[str, str], size: int, edge: int | None) -> None:
+def _graph(visit: Visit, circuit: Circuit, phrases: Mapping[str, str], state: dict[str, object]) -> None:
     def act() -> None:
         """The browser's word is checked against the circuit, like a link's."""
         action = st.session_state["graph"].get("action") or {}
@@ -115,23 +116,24 @@ def _graph(visit: Visit, circuit: Circuit, phrases: Mapping[str, str], size: int
     data = {
         "sizes": list(circuit.faithfulness),
         **_drawings(circuit, phrases),
-        "size": size,
-        "chosen": edge or 0,
+        **state,
         "name": download_name("edges", circuit.provenance),
     }
     graph = component("graph", "graph.js", html=asset("graph.html"), css=asset("graph.css"))
     graph(key="graph", data=data, on_action_change=act)
 
 
-def _one_edge(visit: Visit, circuit: Circuit, rank: int, size: int) -> None:
+def _one_edge(visit: Visit, circuit: Circuit, rank: int, size: int) -> str:
     source, destination, score, lost, _ = circuit.largest(rank).iloc[-1]
     heading(f"{source} → {destination}, number {rank:,} by size", "margin")
     if rank > len(circuit.real):
         cut = visit.later("Cutting the edge", cut_edge(visit.setup, int(circuit.order[rank - 1])))
         lost = cut.lost if cut else None
-    words = f"It is estimated to add {score:+.3f} to the margin."
+    words = f"Its score, an estimate of what it adds to the margin, is {score:+.3f}."
     if lost is not None:
         change = f"{'lowers' if lost >= 0 else 'raises'} the mean margin by {abs(lost):.3f}"
         words += f" Really cutting it {change}, on {counted(circuit.prompts, 'prompt')}."
-    is_drawn = circuit.order[rank - 1] in circuit.live(min(size, MOST_DRAWN))
-    prose(words if is_drawn else f"{words} It is not drawn at this size.")
+    if circuit.order[rank - 1] not in circuit.live(min(size, MOST_DRAWN)):
+        words += " It is not drawn at this size."
+    prose(words)
+    return words

@@ -79,7 +79,7 @@ def plan_controls(visit: Visit, ask: Ask) -> None:
     if view.rank != "reliability":
         found = visit.later("Measuring effects", effects(setup))
         if found and view.rank not in found.available:
-            note("Patching needs counterfactuals of equal length, and this task has none. Rank by something else.")
+            note("Patching needs counterfactuals, and this task has none. Rank by something else.")
     if visit.order and view.k > len(visit.order):
         note(f"Only {len(visit.order)} of this kind are ranked, so a larger top-k steers no more.")
 

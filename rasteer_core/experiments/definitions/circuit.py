@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from rasteer_core.analyses.common.pairs import lines_up, usable_pairs
 from rasteer_core.analyses.common.setup import Result, Setup
 from rasteer_core.analyses.steer.evaluation import outcomes
 from rasteer_core.components import Component
@@ -49,20 +50,21 @@ def _pairs(setup: Setup, split: str, count: int) -> tuple[dict[str, list[Row]], 
         else f"it has no {split} prompt"
         for name in pairs
     }
+    usable = usable_pairs(setup, [split], rivals=True)
+    paired = {row.example: row for row in usable.rows if lines_up(row)}
     for row in setup.encoded.sample(split):
-        example = setup.text_task.examples[row.example]
-        if row.example in right and example.counterfactual and len(pairs[example.subtask]) < count:
-            reasons[example.subtask] = "no counterfactual has both its prompt's length and an answer that differs"
+        name = setup.task.subtasks[row.subtask]
+        if row.example in right and len(pairs[name]) < count:
+            reasons[name] = "no counterfactual has both its prompt's length and an answer that differs"
             clean, (answer, *_), wrong = row.positions[0]
             # In a forced choice, the counterfactual's answer is the wrong one.
-            others = wrong or (setup.tokenizer.answer(*example.counterfactual)[0] if example.counterfactual[1] else ())
-            if row.counterfactual and row.counterfactual != row.prompt and others and others[0] != answer:
-                corrupt = row.counterfactual + clean[len(row.prompt) :]
-                pairs[example.subtask].append(Row(clean, ((answer,),), ((others[0],),), corrupt))
+            if (pair := paired.get(row.example)) and (others := wrong or pair.rival) and others[0] != answer:
+                corrupt = (pair.counterfactual or ()) + clean[len(row.prompt) :]
+                pairs[name].append(Row(clean, ((answer,),), ((others[0],),), corrupt))
     notes = [f"{name} is skipped: {reasons[name]}." for name, found in pairs.items() if not found]
     if len(notes) == len(pairs):
         raise RasteerError(f"No prompt can be patched. {' '.join(notes)} Choose another model or task.")
-    return {name: found for name, found in pairs.items() if found}, notes
+    return {name: found for name, found in pairs.items() if found}, notes + usable.notes
 
 
 def patched_heads(setup: Setup, count: int, each_position: bool) -> PatchedHeads:

@@ -29,7 +29,10 @@ export default function ({ parentElement: root, data, setTriggerValue }) {
     const ends = edge ? [edge.dataset.source, edge.dataset.target] : [];
     for (const other of all(".edge")) other.classList.toggle("chosen", other === edge);
     for (const node of all(".node")) node.classList.toggle("chosen", ends.includes(node.dataset.name));
-    if (edge) holder.querySelector(".node").before(edge); // over the other edges
+    if (!edge) return;
+    holder.querySelector(".node").before(edge); // over the other edges
+    const { left, width } = edge.getBoundingClientRect();
+    holder.scrollLeft += left + width / 2 - holder.getBoundingClientRect().left - holder.clientWidth / 2;
   }
 
   function cut(rank) {
@@ -75,6 +78,7 @@ export default function ({ parentElement: root, data, setTriggerValue }) {
   if (slider.given !== data.size) slider.value = data.sizes.indexOf((slider.given = data.size));
   if (list.given !== data.chosen) list.chosen = list.given = data.chosen;
   if (headline) reserveHeadline();
+  root.querySelector(".outcome").textContent = data.outcome || "Choose an edge to see what cutting it really does.";
   list.onchange = () => cut(Number(list.value));
   slider.oninput = draw;
   slider.onchange = () => setTriggerValue("action", { size: data.sizes[slider.value] });
