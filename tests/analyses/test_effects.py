@@ -63,7 +63,8 @@ def test_effects_equal_their_definitions(tiny, family):
                 logits = logits_towards(reference, setup.shape, name, item.prompt, other, share)
                 return float(logits[one.subject_id] - logits[one.rival_id])
 
-            values["direct"].append(study.inspect(name, one.prompt).part)
+            layer, kind, number = Component.parse(name)
+            values["direct"].append((one.heads if kind == "head" else one.neurons)[layer, number])
             values["sensitivity"].append((margin(None, -STEP) - margin(None, STEP)) / (2 * STEP))
             if other := item.counterfactual:
                 values["patching"].append((margin(other, -STEP) - margin(other, STEP)) / (2 * STEP))
