@@ -8,7 +8,7 @@ from functools import cached_property
 
 from rasteer_core.errors import RasteerError
 from rasteer_core.tasks.columns import spoken
-from rasteer_core.tasks.paths import Column, find_column, literal
+from rasteer_core.tasks.paths import find_column, literal
 from rasteer_core.tasks.prompting import Template
 from rasteer_core.tasks.rows import Cell, Line, Table, Unreadable, quote, unix_lines
 from rasteer_core.tasks.task import SPLIT_NAMES, TOKEN_ID, Example, Message
@@ -42,22 +42,19 @@ class RowReader:
         self.table = table
         self.template = template
         self.text_lists = text_lists
-        self.roles = {role: find_column(table, name) for role, name in columns.items()}
-        self.fields = {name: find_column(table, name) for name in template.fields} if template else {}
-        self.used = {*self.roles.values(), *self.fields.values()}
-        # In CounterFact, every prompt has {} where the subject beside it goes.
-        self.subjects: dict[Column, Column] = {}
-        for name in filter(None, [columns.get("prompt"), *self.fields]):
-            column = find_column(table, name)
-            if all("{}" in str(column.of(line)) for line in self.lines()):
-                with suppress(RasteerError):
-                    self.subjects[column] = find_column(table, re.sub(r"[^.]*\Z", "subject", name, count=1))
-        if self.roles.get("answer") in self.fields.values():
+        # By role, and a template's by their names in braces.
+        self.fields = {f"{{{name}}}": name for name in template.fields} if template else {}
+        names = {**columns, **self.fields}
+        self.columns = {what: find_column(table, name) for what, name in names.items()}
+        if self.columns.get("answer") in [self.columns[field] for field in self.fields]:
             raise RasteerError(f"The template holds the answer, {columns['answer']}. End it where the answer begins.")
-
-    def lines(self) -> list[Line]:
-        """Those with anything in a column that is used."""
-        return [line for line in self.table.lines if any(str(column.of(line)).strip() for column in self.used)]
+        self.lines = [line for line in table.lines if any(str(each.of(line)).strip() for each in self.columns.values())]
+        # In CounterFact, every prompt has {} where the subject beside it goes.
+        for what in names.keys() & {"prompt", *self.fields}:
+            if all("{}" in str(self.columns[what].of(line)) for line in self.lines):
+                with suppress(RasteerError):
+                    subject = ".".join([*names[what].split(".")[:-1], "subject"])
+                    self.columns[f"subject of the {what}"] = find_column(table, subject)
 
     def row(self, line: Line) -> Example:
         """Its sub-task and split are empty if the line gives none."""
@@ -65,17 +62,17 @@ class RowReader:
         right = self._answers(line, "answer") + self._token_ids(line, "answer_id")
         messages: tuple[Message, ...] = ()
         own_texts: tuple[str, ...] = ()
-        if "messages" in self.roles:
+        if "messages" in self.columns:
             messages = self._messages(line)
             if not right and messages[-1][0] == "assistant" and not self._has_begun_replies:
                 right = (messages[-1][1],)
                 messages = messages[:-1]
             prompt = messages[0][1] if len(messages) == 1 else "\n".join(map(": ".join, messages))
         elif self.template:
-            cells = {name: self._filled(line, name, column) for name, column in self.fields.items()}
+            cells = {name: self._filled(line, field) for field, name in self.fields.items()}
             prompt = self.template.fill(cells)
             # The counterfactual stands in for the prompt's column, or for the only one.
-            main = [name for name in cells if self.fields[name] == self.roles.get("prompt") or len(cells) == 1]
+            main = [name for name in cells if self.columns[f"{{{name}}}"] == self.columns.get("prompt") or len(cells) == 1]
             own_texts = tuple(cells[name] for name in main[:1])
             if main and counterfactual.strip():
                 counterfactual = self.template.fill(cells | {main[0]: counterfactual})
@@ -105,35 +102,32 @@ class RowReader:
     def _has_begun_replies(self) -> bool:
         """If so, a row like the others but with no answer has lost it."""
         return any(
-            self._answers(line, "answer") and self._messages(line)[-1][0] == "assistant" for line in self.lines()
+            self._answers(line, "answer") and self._messages(line)[-1][0] == "assistant" for line in self.lines
         )
 
     def _error(self, line: Line, what: str, problem: str) -> RasteerError:
         return RasteerError(f"{self.table.name}, {line.place}: the {spoken(what)} {problem}")
 
-    def _cell(self, line: Line, what: str, column: Column | None = None) -> Cell:
-        column = self.roles.get(what) if column is None else column
-        cell = "" if column is None else column.of(line)
+    def _cell(self, line: Line, what: str) -> Cell:
+        cell = self.columns[what].of(line) if what in self.columns else ""
         if isinstance(cell, Unreadable):
             raise self._error(line, what, cell.problem)
         return cell
 
-    def _text(self, line: Line, what: str, column: Column | None = None) -> str:
-        cell = self._cell(line, what, column)
-        if what in ("prompt", "counterfactual") or column:
-            cell = _joined_spans(cell)
+    def _text(self, line: Line, what: str) -> str:
+        cell = _joined_spans(self._cell(line, what))
         if not isinstance(cell, str):
             kind = "a list" if isinstance(cell, list) else "an object"
             step = next(iter(cell), "KEY") if isinstance(cell, dict) else 0
             raise self._error(line, what, f"is {kind}. Give one text, or a path to one, as in COLUMN.{step}")
         return unix_lines(cell)
 
-    def _filled(self, line: Line, what: str, column: Column | None = None) -> str:
-        text = self._text(line, what, column)
+    def _filled(self, line: Line, what: str) -> str:
+        text = self._text(line, what)
         if not text.strip():
             raise self._error(line, what, _EMPTY)
-        subject = None if what == "subject" else self.subjects.get(column or self.roles[what])
-        return text.replace("{}", self._filled(line, "subject", subject)) if subject else text
+        subject = f"subject of the {what}"
+        return text.replace("{}", self._filled(line, subject)) if subject in self.columns else text
 
     def _label(self, line: Line, role: str) -> str:
         return " ".join(unicodedata.normalize("NFC", self._text(line, role)).split())

@@ -23,7 +23,8 @@ def split_of(name: str) -> str:
 
 @cache
 def library_files(with_tests: bool = False) -> dict[str, Path]:
-    root, skipped = Path(sysconfig.get_paths()["stdlib"]), _NOT_LIBRARY | (set() if with_tests else _TESTS)
+    root = Path(sysconfig.get_paths()["stdlib"])
+    skipped = _NOT_LIBRARY | (set() if with_tests else _TESTS)
     folders = [folder for folder in root.iterdir() if folder.is_dir() and folder.name not in skipped]
     paths = [*root.glob("[a-z]*.py"), *(path for folder in folders for path in folder.rglob("*.py"))]
     files = {
@@ -63,7 +64,8 @@ def passages(genre: str, split: str) -> tuple[str, ...]:
 
 
 def cut_passages(text: str) -> list[str]:
-    found, start = [], 0
+    found = []
+    start = 0
     while (end := text.find("\n", start + _PASSAGE_CHARACTERS)) != -1:
         found.append(text[start:end])
         start = end + 1

@@ -101,7 +101,7 @@ def _as_released(task: Task, rows: list[Example], shots: int, seed: int) -> list
 
 def _rows(reader: RowReader, max_rows: int, notes: list[str]) -> list[Example]:
     name = reader.table.name
-    lines = reader.lines()
+    lines = reader.lines
     if not lines:
         raise RasteerError(f"{name} has no examples. Add rows with a prompt and an answer.")
     if len(lines) > max_rows:
@@ -115,9 +115,9 @@ def _rows(reader: RowReader, max_rows: int, notes: list[str]) -> list[Example]:
                 "Fill it in on every row, or remove the column."
             )
     # A template's only column is the prompt itself. Several are what the prompts vary by.
-    used = reader.used if len(reader.fields) == 1 else set(reader.roles.values())
-    factors = read_factors(reader.table, lines, {column.place for column in used}, notes)
-    if reader.subjects:
+    used = {column.place for what, column in reader.columns.items() if what not in reader.fields or len(reader.fields) == 1}
+    factors = read_factors(reader.table, lines, used, notes)
+    if any(what.startswith("subject") for what in reader.columns):
         notes.append("Every prompt has {}, so its row's subject was put there.")
     return [
         replace(row, subtask=row.subtask or ONLY_SUBTASK, factors=levels)

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from rasteer_core.engine.models.tokenizer import Tokenizer
-from rasteer_core.method.row import Row
-from rasteer_core.tasks.task import Task
+from rasteer_core.tasks.task import Example, Task
 from rasteer_core.text.labels import token_label
 
 _MOST_ANSWERS = 4
@@ -34,17 +33,12 @@ def first_rows(task: Task, count: int) -> pd.DataFrame:
     return table.loc[:, (table != "").any()]
 
 
-def rows_as_given(rows: Sequence[Row], tokenizer: Tokenizer) -> list[dict[str, list[list[str]]]]:
-    """For each row, by heading: the tokens of its prompt, of each of its first answers, and of its counterfactual."""
-    return [
-        {
-            heading: [tokenizer.texts(tokens) for tokens in texts[:_MOST_ANSWERS]]
-            for heading, texts in (
-                ("Prompt", [row.prompt]),
-                ("Answer", row.right),
-                ("Wrong", row.wrong),
-                ("Counterfactual", [row.counterfactual] if row.counterfactual else []),
-            )
-        }
-        for row in rows
-    ]
+def tokens_of(row: Example, tokenizer: Tokenizer, bos: bool) -> dict[str, list[list[str]]]:
+    """By heading, the tokens of each text: the row's prompt, its first answers and its counterfactual."""
+    texts = {
+        "Prompt": [tokenizer.encode(row.prompt, bos=bos)],
+        "Answer": [tokenizer.answer(row.prompt, text)[0] for text in row.right[:_MOST_ANSWERS]],
+        "Wrong": [tokenizer.answer(row.prompt, text)[0] for text in row.wrong[:_MOST_ANSWERS]],
+        "Counterfactual": [tokenizer.encode(row.counterfactual[0], bos=bos)] if row.counterfactual else [],
+    }
+    return {heading: list(map(tokenizer.texts, each)) for heading, each in texts.items() if each}

@@ -1,6 +1,7 @@
 """A user's own file in the browser: its columns, its preview, its effects and its tables."""
 
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from rasteer_core.tasks.registry import load_task
 from scripts.browser import current, serving, settle
 from tests.dashboard.driving import STREAMLIT_RUN, click_name, click_point, expect_words, role
 from tests.reference import Reference
+from tests.tasks import DATA
 
 ROWS = [{"clean": f"f({n}", "corrupt": f"g({n}", "label": [")" * (1 + n % 2), ":"], "bad": "x"} for n in range(20)]
 
@@ -108,6 +110,16 @@ def test_token_ids_are_shown_decoded(visit, tiny, tmp_path):
     page = visit("/components")
     upload(page, tmp_path / "ids.csv")
     expect(role(page, "dialog")).to_contain_text(f'{ids[0]} is "))" and {ids[1]} is "x"')
+
+
+@pytest.mark.browser
+def test_a_nested_file_s_first_rows_are_shown_as_the_model_gets_them(visit):
+    page = visit("/components")
+    upload(page, DATA / "nested-names.jsonl")
+    expect_words(page, "Choose the column that holds the answer")
+    choose(page, "Answer", "metadata.indirect_object")
+    first = role(page, "dialog").locator("tbody").first
+    expect(first).to_contain_text(re.compile(r"Prompt\s+<\|endoftext\|> A f .* Answer\s+␣ A n n\s*$".replace(" ", r"\s*"), re.S))
 
 
 @pytest.mark.browser

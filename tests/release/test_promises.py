@@ -18,7 +18,7 @@ PROSE = {"sentence", "outcome", "verdict", "warnings", "notes", "version"}
 # stopped before its statement's end, and patching led even where the counterfactuals made no difference.
 CORRECTED = ("explain.interventions", ".line", "experiment verdicts", "effects someone")
 # This file's mirrored rows were split apart.
-CORRECTED += ("choices.csv", "forced choice", "explain a row", "top by effect", "effects.")
+CORRECTED += ("choices.csv", "forced choice", "explain a row", "top by effect", "effects")
 # These belong to a machine, or to a recipe that may be improved.
 RECOMPUTED = {"fit", "fitted plan", "cache", "warm", "export"}
 
@@ -90,7 +90,7 @@ def assert_kept(now, then, where, values=True, corrected=()):
     if isinstance(then, dict):
         for name, item in then.items():
             assert name in now, f"{where} has lost {name}"
-            if name not in PROSE and (values or name not in ("scales", "settings", "curve", "changes", "real")):
+            if name not in PROSE and (values or name not in ("scales", "settings", "curve", "changes")):
                 assert_kept(now[name], item, f"{where}.{name}", values, corrected)
     elif not values:
         assert type(now) is type(then) or {type(now), type(then)} <= {int, float}, where

@@ -59,7 +59,7 @@ def test_gpt2_counts_decoys_and_loses_the_count_with_distance():
     @torch.no_grad()
     def logits(texts):
         tokens = torch.tensor([tokenizer.encode(tokenizer.bos_token + text) for text in texts])
-        return model(tokens, logits_to_keep=1).logits[:, -1, closers]
+        return model.transformer(tokens).last_hidden_state[:, -1] @ model.lm_head.weight[closers].T
 
     def expected_closers(texts):
         return float((logits(texts).softmax(-1) @ torch.arange(1.0, 5)).mean())

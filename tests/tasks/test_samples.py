@@ -89,7 +89,8 @@ def test_a_built_in_task_s_sample_is_still_its_first_rows(name):
 
 
 @pytest.mark.slow
-def test_the_mechanism_is_the_same_in_any_order(tiny):
+def test_the_mechanism_is_the_same_in_any_order(tiny, monkeypatch):
+    monkeypatch.setattr("rasteer_core.study._MOST_SCANNED_UNASKED", 0)
     orders = (SORTED, SORTED[::-1], SORTED.sample(frac=1, random_state=0))
     first, *others = (Study(tiny(), rows).mechanism(answers=[" are", " is"], by="attractor").table for rows in orders)
     for table in others:

@@ -15,7 +15,7 @@ from rasteer_core.errors import RasteerError
 from rasteer_core.tasks.columns import recognised
 from rasteer_core.tasks.files import task_from
 from rasteer_core.tasks.paths import first_values
-from rasteer_core.tasks.preview import first_rows, rows_as_given
+from rasteer_core.tasks.preview import first_rows, tokens_of
 from rasteer_core.tasks.prompting import MAX_SHOTS
 from rasteer_core.tasks.registry import EXAMPLES
 from rasteer_core.tasks.rows import Table
@@ -153,8 +153,9 @@ def _preview(visit: Visit, task: Task) -> bool:
 
     def tokens() -> tuple[str, list[str]]:
         own = replace(setup, task=task, bos=visit.view.bos and not task.chat)
-        rows = rows_as_given(own.encoded.rows[:_PREVIEW_ROWS], own.tokenizer)
-        return render("first-rows", rows=rows), [*task.notes, *own.encoded.notes, *space_advice(own).compute()]
+        notes = [*task.notes, *own.encoded.notes, *space_advice(own).compute()]
+        rows = [tokens_of(row, own.tokenizer, own.bos) for row in own.text_task.examples[:_PREVIEW_ROWS]]
+        return render("first-rows", rows=rows), notes
 
     key = (task, setup.name, setup.bos)
     found = visit.now(Query("tokens", lambda: None, lambda: _latest("tokens", key, tokens)))
