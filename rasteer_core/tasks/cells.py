@@ -72,7 +72,9 @@ class RowReader:
             cells = {name: self._filled(line, field) for field, name in self.fields.items()}
             prompt = self.template.fill(cells)
             # The counterfactual stands in for the prompt's column, or for the only one.
-            main = [name for name in cells if self.columns[f"{{{name}}}"] == self.columns.get("prompt") or len(cells) == 1]
+            main = [
+                name for name in cells if self.columns[f"{{{name}}}"] == self.columns.get("prompt") or len(cells) == 1
+            ]
             own_texts = tuple(cells[name] for name in main[:1])
             if main and counterfactual.strip():
                 counterfactual = self.template.fill(cells | {main[0]: counterfactual})
@@ -101,9 +103,7 @@ class RowReader:
     @cached_property
     def _has_begun_replies(self) -> bool:
         """If so, a row like the others but with no answer has lost it."""
-        return any(
-            self._answers(line, "answer") and self._messages(line)[-1][0] == "assistant" for line in self.lines
-        )
+        return any(self._answers(line, "answer") and self._messages(line)[-1][0] == "assistant" for line in self.lines)
 
     def _error(self, line: Line, what: str, problem: str) -> RasteerError:
         return RasteerError(f"{self.table.name}, {line.place}: the {spoken(what)} {problem}")

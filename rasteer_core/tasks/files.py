@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any
 
 from rasteer_core.errors import RasteerError
 from rasteer_core.tasks.cells import RowReader, looks_like_list
@@ -21,10 +20,9 @@ from rasteer_core.tasks.rows import (
     too_many_rows,
     usual_spellings,
 )
-from rasteer_core.tasks.spacing import needs_space as needs_space
 from rasteer_core.tasks.spacing import with_spaces
 from rasteer_core.tasks.splitting import assign_splits
-from rasteer_core.tasks.tables import MAX_ROWS, read_table
+from rasteer_core.tasks.tables import MAX_ROWS
 from rasteer_core.tasks.task import MAX_CANDIDATES, MAX_SUBTASKS, ONLY_SUBTASK, Example, Task
 
 # Published columns that hold a bare word, which is meant to follow its prompt after a space.
@@ -32,11 +30,6 @@ _BARE_WORDS = (
     "object attribute one_prefix_word_good two_prefix_word metadata.indirect_object requested_rewrite.target_true.str"
 )
 _INVISIBLE = re.compile(r"[\x00\x1b\xa0\xad\u0300-\u036f\u200b\u202f\ufeff]")
-
-
-def parse_task(data: bytes, name: str, *, max_rows: int = MAX_ROWS, **options: Any) -> Task:
-    """Whatever is wrong with the file is a RasteerError. The options are those of `task_from`."""
-    return task_from(read_table(data, name, max_rows), max_rows=max_rows, **options)
 
 
 def task_from(
@@ -51,6 +44,7 @@ def task_from(
     own_shots: bool = False,
     max_rows: int = MAX_ROWS,
 ) -> Task:
+    """Whatever is wrong with the table is a RasteerError."""
     given = parse_columns(columns)
     form = None if template is None else Template.parse(template)
     roles = settle_columns(table, given, form is not None)
@@ -115,7 +109,9 @@ def _rows(reader: RowReader, max_rows: int, notes: list[str]) -> list[Example]:
                 "Fill it in on every row, or remove the column."
             )
     # A template's only column is the prompt itself. Several are what the prompts vary by.
-    used = {column.place for what, column in reader.columns.items() if what not in reader.fields or len(reader.fields) == 1}
+    used = {
+        column.place for what, column in reader.columns.items() if what not in reader.fields or len(reader.fields) == 1
+    }
     factors = read_factors(reader.table, lines, used, notes)
     if any(what.startswith("subject") for what in reader.columns):
         notes.append("Every prompt has {}, so its row's subject was put there.")

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rasteer_core.errors import RasteerError, require_range
+from rasteer_core.errors import RasteerError, require_range, require_type
 from rasteer_core.tasks.arithmetic import OPERATIONS, arithmetic_task
 from rasteer_core.tasks.breaking import decoys_task, distance_task
 from rasteer_core.tasks.code import code_task, mixed_task
 from rasteer_core.tasks.contrasts import greater_than_task, ioi_task, verb_choice_task
 from rasteer_core.tasks.counting import counting_task
-from rasteer_core.tasks.files import parse_task, task_from
+from rasteer_core.tasks.files import task_from
 from rasteer_core.tasks.parentheses import UNSEEN_TEMPLATES, deep_task, parentheses_task, unseen_template_task
 from rasteer_core.tasks.prompting import with_shots
 from rasteer_core.tasks.records import python_table
@@ -31,8 +31,7 @@ EXAMPLES = Path(__file__).with_name("examples")
 
 
 def _shipped(name: str, seed: int) -> Task:
-    task = parse_task((EXAMPLES / f"{name}.csv").read_bytes(), f"{name}.csv", seed=seed)
-    return replace(task, name=name, is_drawn=True, as_released=list)
+    return replace(load_task(EXAMPLES / f"{name}.csv", seed), name=name, is_drawn=True, as_released=list)
 
 
 BUILT_IN: dict[str, Callable[[int], Task]] = {
@@ -68,16 +67,11 @@ def load_task(
     chat: bool = False,
     own_shots: bool = False,
 ) -> Task:
-    for name, value, kind, expected in (
-        ("seed", seed, Integral, "a whole number"),
-        ("shots", shots, Integral, "a whole number"),
-        ("template", template or "", str, "one text"),
-        ("add_space", add_space, Integral | np.bool_, "True or False"),
-        ("own_shots", own_shots, Integral | np.bool_, "True or False"),
-        ("chat", chat, Integral | np.bool_, "True or False"),
-    ):
-        if not isinstance(value, kind):
-            raise RasteerError(f"{name} must be {expected}, not {type(value).__name__}.")
+    for name, number in {"seed": seed, "shots": shots}.items():
+        require_type(name, number, Integral, "a whole number")
+    for name, flag in {"add_space": add_space, "own_shots": own_shots, "chat": chat}.items():
+        require_type(name, flag, Integral | np.bool_, "True or False")
+    require_type("template", template or "", str, "one text")
     require_range("The seed", seed, 0, 2**32 - 1)
     if isinstance(task, str) and task in BUILT_IN:
         if columns or template:

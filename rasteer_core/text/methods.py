@@ -43,9 +43,12 @@ def _about_task(provenance: Mapping[str, Any]) -> list[str]:
     if "template" in task:
         sentences.append(f"Prompts were made by the template {_as_typed(task['template'])}.")
     if "shots" in task:
-        sentences.append(f"Each prompt followed {counted(task['shots'], 'solved training row')}.")
+        source = "from its own sub-task" if task.get("own_shots") else "shared by all prompts"
+        sentences.append(f"Each prompt followed {counted(task['shots'], 'solved training row')}, {source}.")
     if task.get("chat"):
         sentences.append("Prompts went through the model's chat template, and the answer began the reply.")
+    if date := provenance.get("settings", {}).get("chat_date"):
+        sentences.append(f"Any date in that template was fixed at {date}.")
     if task.get("measure") == "forced choice":
         sentences.append("A prompt counted as right if a right answer was likelier than every wrong one offered.")
     elif "measure" in task:

@@ -33,7 +33,7 @@ def test_chat(rasteer, tiny, mine, tmp_path):
     folder = shutil.copytree(tiny(), tmp_path / "chat")
     (folder / "chat_template.jinja").write_text("{% for m in messages %}[turn]{{ m.content }}[end]\n{% endfor %}")
     explanation = Study(folder, mine, chat=True).explain("Key 0")
-    assert "".join(explanation.tokens) == "[turn]Key 0[end]\n"
+    assert "".join(explanation.tokens) == "[turn]Key 0[end]\n" and "fixed at 2025-10-15" in explanation.methods
     assert not any("white space" in warning for warning in explanation.warnings)
     assert "template tokens" in explanation.plot("sources").layout.yaxis.ticktext[0]
 

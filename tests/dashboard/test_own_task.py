@@ -119,7 +119,9 @@ def test_a_nested_file_s_first_rows_are_shown_as_the_model_gets_them(visit):
     expect_words(page, "Choose the column that holds the answer")
     choose(page, "Answer", "metadata.indirect_object")
     first = role(page, "dialog").locator("tbody").first
-    expect(first).to_contain_text(re.compile(r"Prompt\s+<\|endoftext\|> A f .* Answer\s+␣ A n n\s*$".replace(" ", r"\s*"), re.S))
+    expect(first).to_contain_text(
+        re.compile(r"Prompt\s+<\|endoftext\|> A f .* Answer\s+␣ A n n\s*$".replace(" ", r"\s*"), re.S)
+    )
 
 
 @pytest.mark.browser

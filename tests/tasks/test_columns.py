@@ -9,10 +9,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from rasteer_core.errors import RasteerError
-from rasteer_core.tasks.files import needs_space, parse_task
 from rasteer_core.tasks.notes import current_notes, reuse_notes
 from rasteer_core.tasks.registry import load_task
-from rasteer_core.tasks.spacing import spacing_advice, spacing_probe
+from rasteer_core.tasks.spacing import needs_space, spacing_advice, spacing_probe
+from tests.tasks import parse_task
 
 PLAIN = [{"prompt": f"f({n}", "answer": ")" * (1 + n % 2)} for n in range(60)]
 

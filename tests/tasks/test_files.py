@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 
 from rasteer_core.errors import RasteerError
 from rasteer_core.tasks import workbooks
-from rasteer_core.tasks.files import parse_task
 from rasteer_core.tasks.spacing import could_add_spaces
 from rasteer_core.tasks.tables import MAX_BYTES
 from rasteer_core.tasks.task import ONLY_SUBTASK, SPLITS
+from tests.tasks import parse_task
 
 HEADER = ("prompt", "answer")
 ROWS = [("The café’s keys", " are"), ('"Well, yes; it', " is"), ("x = [\n  1", "]"), ("id=", "007")]

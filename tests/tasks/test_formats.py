@@ -15,9 +15,8 @@ from rasteer_core.cli.arguments import parse
 from rasteer_core.cli.inputs import study_of
 from rasteer_core.study import setup_of
 from rasteer_core.tasks import token_ids
-from rasteer_core.tasks.files import parse_task
 from rasteer_core.tasks.registry import load_task
-from tests.tasks import DATA
+from tests.tasks import DATA, parse_task
 
 DOCS = (Path(__file__).parents[2] / "docs" / "tasks.md").read_text().partition("### Published formats")[2]
 LINES = re.findall("^rasteer (.*)", DOCS.split("```")[1].replace("\\\n", ""), re.MULTILINE)

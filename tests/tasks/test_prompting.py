@@ -8,10 +8,9 @@ import transformers
 
 from rasteer_core.engine.models.tokenizer import Tokenizer
 from rasteer_core.errors import RasteerError
-from rasteer_core.tasks.files import parse_task
 from rasteer_core.tasks.model_text import as_text, typed_prompt
 from rasteer_core.tasks.registry import load_task
-from tests.tasks import DATA
+from tests.tasks import DATA, parse_task
 from tests.tiny import make_tokenizer
 
 TURNS = (

@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 from rasteer_core.errors import RasteerError
-from rasteer_core.tasks.files import parse_task
 from rasteer_core.tasks.registry import load_task
 from rasteer_core.tasks.task import MAX_CANDIDATES, SPLITS
+from tests.tasks import parse_task
 
 RECORDS = [
     {

@@ -11,7 +11,7 @@ from rasteer_core.errors import RasteerError, require_type
 from rasteer_core.method.row import Row, Tokens, can_be_told_apart
 from rasteer_core.tasks.brackets import closes_exactly, expected_closers
 from rasteer_core.tasks.encoding import Encoder
-from rasteer_core.tasks.files import needs_space
+from rasteer_core.tasks.spacing import needs_space
 from rasteer_core.tasks.task import Example, Task
 from rasteer_core.text.labels import quoted
 

@@ -51,7 +51,7 @@ def _first_factor(visit: Visit) -> str:
 
 def _factor(visit: Visit) -> str | None:
     first = _first_factor(visit)
-    return crossed_with(visit, first) or (None if first == SUBTASK else first)
+    return crossed_with(visit, first) or (first if first in visit.setup.task.factors else None)
 
 
 def _nearest_warmed(visit: Visit) -> None:

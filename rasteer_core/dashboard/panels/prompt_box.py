@@ -8,7 +8,8 @@ import streamlit as st
 from rasteer_core.analyses.steer.evaluation import mistakes
 from rasteer_core.dashboard.panels.widgets import heading, note, tip
 from rasteer_core.dashboard.state.visit import Visit
-from rasteer_core.tasks.files import needs_space
+from rasteer_core.tasks.sampling import in_turn
+from rasteer_core.tasks.spacing import needs_space
 from rasteer_core.tasks.task import Example
 from rasteer_core.teaching.story import EXAMPLE_PROMPTS
 from rasteer_core.text.labels import counted, plain_markdown, token_label
@@ -27,7 +28,9 @@ def prompt_box(visit: Visit, prompt: str | None, wide: bool = False) -> None:
         help="Press Ctrl+Enter, or click elsewhere, to run it.",
         **visit.url.bind("prompt", prompt or ""),
     )
-    labels = _labelled([*(example.prompt for example in visit.setup.task.split("test")[:_EXAMPLES]), *EXAMPLE_PROMPTS])
+    task = visit.setup.task
+    examples = in_turn(task.split("test"), lambda row: task.is_drawn or row.answer)  # a file may be sorted by answer
+    labels = _labelled([*(example.prompt for example in examples[:_EXAMPLES]), *EXAMPLE_PROMPTS])
     chosen = visit.view.prompt if visit.view.prompt in labels else None
     second = second.container(horizontal=True)
     second.selectbox(
