@@ -10,7 +10,7 @@ Arrays go in and arrays come out. In the order that RaSTEER uses them:
 
 `reading`, `head_reading` and `neuron_filter` make steps 1 to 3 fast. `patching` is the paper's circuit baseline.
 
-The rest is ours. `judge` says when the model is right on a `row`, and by what margin. `parts` and `verdict` explain one
-prompt, and `effects`, `separation` and `tuning` a whole task. `fitting` learns a plan, and `intervals` gives the error
-bars.
+The rest is ours, and is here because several analyses share it. `judge` says when the model is right on a `row`, and by
+what margin. A `pair` sets a prompt beside its counterfactual, `softmax_fit` is the one convex fit, and `intervals`
+gives the error bars. What only one analysis needs is in its own folder, under `analyses/`.
 """
