@@ -3,7 +3,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadgroup
 READY := .venv/installed
 
-.PHONY: run test test-fast reproduce lint bench bench-scale bench-class bench-startup gpu-check screenshots
+.PHONY: run test test-fast reproduce lint bench bench-scale bench-class bench-startup gpu-wheels gpu-check screenshots
 
 run: $(READY)
 	$(BIN)/rasteer $(ARGS)
@@ -44,8 +44,18 @@ bench-class: $(READY)
 bench-startup: $(READY)
 	$(BIN)/python -m benchmarks.startup
 
+# For a GPU machine with no network: run gpu-wheels here, and take .whl along. Its own Python must have torch.
+gpu-wheels:
+	$(PYTHON) -m pip download --no-deps --only-binary=:all: -d .whl -r benchmarks/gpu-requirements.txt
+
+ifeq ($(wildcard .whl/*.whl),)
 gpu-check: $(READY)
 	$(BIN)/python -m benchmarks.gpu_check
+else
+gpu-check:
+	$(PYTHON) -m pip install --quiet --no-index --no-deps --upgrade --target .whl/site .whl/*.whl
+	PYTHONPATH=.whl/site HF_HUB_OFFLINE=1 $(PYTHON) -m benchmarks.gpu_check
+endif
 
 screenshots: $(READY)
 	$(BIN)/python -m scripts.screenshots $(ARGS)

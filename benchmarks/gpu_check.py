@@ -1,131 +1,115 @@
-"""For the first run on a GPU: compare CUDA with the CPU on every family in two dtypes, and time a scan and a slider.
+"""For the first run on a GPU: compare every analysis with the CPU's, and time a scan and a slider.
 
-It prints tables to paste into a report. It fails if there is no GPU, or if anything disagrees or breaks.
+It needs no network. It prints tables to paste into a report, and fails if there is no GPU, or if anything disagrees.
 """
 
 import tempfile
+import time
+import warnings
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from transformers import AutoModelForCausalLM
 
 from benchmarks import baselines
+from benchmarks.every_analysis import ANALYSES, contents_of, gaps, numbers_of, telling_task
 from benchmarks.measuring import empty_cache, header, measure, require, row
-from benchmarks.scale import random_config, write_random_model
-from rasteer_core import Plan, RasteerError, Study
-from rasteer_core.analyses.circuit.edge_scores import graph_of
-from rasteer_core.analyses.circuit.passes.edges import cut_edges, score_edges
+from benchmarks.scale import write_random_model
+from rasteer_core import RasteerError, Study
 from rasteer_core.analyses.common.question import Ask
 from rasteer_core.analyses.common.setup import Setup
 from rasteer_core.analyses.explain.prediction import predict
-from rasteer_core.analyses.fit.fit import fit
-from rasteer_core.analyses.trace.passes.mapping import patch_each_place
-from rasteer_core.engine.models import placement
+from rasteer_core.engine.models import hub, placement
 from rasteer_core.engine.models.catalog import DEFAULT_MODEL
-from rasteer_core.engine.models.sizes import sizes_of
-from rasteer_core.engine.pairing import pair_up
+from rasteer_core.engine.models.facts import ModelWarning
 from rasteer_core.intervention import Intervention
-from rasteer_core.method.recipe import Recipe
 from rasteer_core.study import setup_of
-from tests.tiny import CONFIGS, SCALES, small_task, write_model
+from rasteer_core.tasks.task import Task
+from tests.tiny import CONFIGS, REPRESENTATIVE, make_tokenizer, write_model
 
-# Longer than the tiny models' windows.
-PROMPT = "print(str(str(42) is are the string(7"
-DTYPES = ("float32", "int8")
+Calls = dict[str, Callable[[Study], Any]]
+
 ALLOWED = 2e-3
-_LARGE = "random-7b"
-_TIMED = (f"{DEFAULT_MODEL} float32", f"{DEFAULT_MODEL} int8", f"{_LARGE} bfloat16", f"{_LARGE} int8")
+# Those that differ by family: between them they read, change and differentiate every kind of activation.
+BY_FAMILY: Calls = {
+    name: call for name, call in ANALYSES.items() if name.startswith(("scan", "explain", "circuit", "trace", "generate"))
+}
+# Those with passes of their own.
+EXPERIMENTS: Calls = {
+    name: partial(Study.experiment, name=name, quick=True)
+    for name in ("circuit", "circuit-by-position", "as-published", "mean-output", "random-network", "baselines")
+}
+_LARGE = "random-1.5b"
+_TIMED = (f"{DEFAULT_MODEL} float32", f"{_LARGE} bfloat16", f"{_LARGE} int8")
+# No timing starts after this, so that the whole check ends within eight minutes.
+_LAST_START_SECONDS = 330
 _MOVES = 20
 
 
-def figures_of(study: Study) -> dict[str, np.ndarray]:
-    """Some numbers from each kind of result, for a tiny model."""
-    setup = setup_of(study)
-    heads = len(setup.shape.all_heads())
-    plan = Plan(setup.name, SCALES, biases={"))": 0.5})
-    explanation = study.explain(PROMPT, plan)
-    assert explanation.gradient is not None
-    text = "".join(study.generate(PROMPT, plan, max_new_tokens=8).pieces)
-    effects = study.effects().table.sort_values("name")
-    fitted = fit(setup, Recipe(steps=2)).compute().plan.scales
-    biases = fit(setup, Recipe(steps=2, learn="biases")).compute().plan.biases
-    inspections = [study.inspect(name, PROMPT, plan) for name in ("L2H1", "L2N3", "MLP2")]
-    return _circuit_figures(setup) | {
-        "inspection": np.array([[each.direct_effect, each.total_effect] for each in inspections]),
-        "ablation": study.ablate(["L1H1"]).table.select_dtypes("number").fillna(0).to_numpy(),
-        "biases": np.array([biases.get(answer, 0.0) for answer in setup.task.answers]),
-        # A share of a highest logit that is near 0 magnifies rounding, and only those from 0 to 1 are ever used.
-        "scan": study.scan().promotion[:, :heads].clip(0, 1),
-        "parts": np.hstack([explanation.heads, explanation.neurons]),
-        "sensitivity": np.hstack([explanation.gradient.heads, explanation.gradient.neurons]),
-        "effects": effects[["direct", "sensitivity"]].to_numpy(float),
-        "mechanism": study.mechanism().parts[["separation", "prior", "carries"]].fillna(0).to_numpy(),
-        "evaluation": study.evaluate(plan).prompts["margin_after"].to_numpy(),
-        "fit": np.array([fitted.get(head.name, 1.0) for head in setup.shape.all_heads()]),
-        "perplexity": np.log(study.perplexity(plan, passages=2)["after"].to_numpy()),
-        "generation": np.frombuffer(text.encode().ljust(400)[:400], np.uint8).astype(int),
-    }
+class Case(NamedTuple):
+    family: str
+    dtype: str
+    calls: Calls
 
 
-def _circuit_figures(setup: Setup) -> dict[str, np.ndarray]:
-    """From the passes themselves, since `circuit` refuses a random model, which follows no counterfactual."""
-    try:
-        graph = graph_of(setup)
-    except RasteerError:  # this family has no circuit of edges
-        return {}
-    rows = setup.encoded.split("train")
-    pairs, _ = pair_up(setup.runner, [replace(row, counterfactual=(*row.prompt[:-2], 7, 9)) for row in rows])
-    return {
-        "edges": score_edges(setup.runner, graph, pairs, 2),
-        "cut edges": cut_edges(setup.runner, graph, pairs, [graph.cutting(range(0, graph.size, 2))]),
-        "patching map": patch_each_place(setup.runner, pairs[0]),
-    }
+CASES = {
+    **{f"{family} float32, every analysis": Case(family, "float32", ANALYSES) for family in REPRESENTATIVE},
+    "llama int8, every analysis": Case("llama", "int8", ANALYSES),
+    "gpt2 float32, experiments": Case("gpt2", "float32", EXPERIMENTS),
+    **{f"{family} int8": Case(family, "int8", BY_FAMILY) for family in CONFIGS if family != "llama"},
+}
 
 
-def results_on(folder: Path, device: str, dtype: str) -> dict[str, np.ndarray]:
-    """A result's key has no device in it, so each device gets an empty cache."""
-    with empty_cache():
-        return figures_of(Study(folder, small_task(2), device=device, dtype=dtype))
+def results_on(folder: Path, task: Task, device: str, dtype: str, calls: Calls) -> dict[str, np.ndarray]:
+    """Every number by its analysis and path. A result's key has no device in it, so each run gets an empty cache."""
+    found = {}
+    with empty_cache(), warnings.catch_warnings(action="ignore", category=ModelWarning):
+        study = Study(folder, task, device=device, dtype=dtype)
+        assert setup_of(study).runner.model.device.type == device
+        for name, call in calls.items():
+            try:
+                result = call(study)
+            except RasteerError as refusal:  # some families have no circuit of edges, on any device
+                result = {"refused": str(refusal)}
+            except Exception as error:
+                raise RuntimeError(f"{name} raised {type(error).__name__}: {error}") from error
+            found |= {name + path: values for path, values in (numbers_of(result) or contents_of(result)).items()}
+    return found
 
 
-def compare(family: str, folder: Path, device: str) -> list[str]:
-    """For each dtype, the largest difference from the CPU, and the result that has it."""
-    write_model(folder / family, family)
-    cells, agrees = [], True
-    for dtype in DTYPES:
-        expected, found = (results_on(folder / family, where, dtype) for where in ("cpu", device))
-        errors = {name: np.nan_to_num(np.abs(found[name] - expected[name]).max(), nan=np.inf) for name in expected}
-        worst = max(errors, key=errors.__getitem__)
-        cells.append(f"{errors[worst]:.0e} in {worst}")
-        agrees &= errors[worst] <= ALLOWED
-    return [*cells, "ok" if agrees else "FAILED"]
+def compare(case: Case, folder: Path) -> list[str]:
+    """The largest difference from the CPU, and where it is."""
+    model = write_model(folder / case.family, case.family)
+    task = telling_task(model)
+    expected = results_on(model, task, "cpu", case.dtype, case.calls)
+    apart = gaps(results_on(model, task, "cuda", case.dtype, case.calls), expected)
+    worst = max(apart, key=apart.__getitem__)
+    return [f"{apart[worst]:.0e} in {worst}", "ok" if apart[worst] <= ALLOWED else "FAILED"]
 
 
-def time_model(case: str, folder: Path, device: str) -> list[str]:
+def time_model(case: str, folder: Path, last_start: float) -> list[str]:
     name, dtype = case.split()
-    if name == _LARGE:
-        try:
-            placement.place(name, sizes_of(random_config(name).to_dict()), device, dtype)
-        except RasteerError as error:
-            return ["", "", "", "", f"skipped: {error}"]
-        if not (folder / name).exists():
-            write_random_model(name, folder)
+    if time.monotonic() > last_start:
+        return ["", "", "", "", "skipped: no time is left"]
+    if name == _LARGE and not (folder / name).exists():
+        write_random_model(name, folder, make_tokenizer())
+    if name != _LARGE and not hub.is_complete(hub.downloaded_folder(name) or folder):
+        return ["", "", "", "", "skipped: it is not on this machine"]
     with empty_cache():
-        study = Study(folder / name if name == _LARGE else name, device=device, dtype=dtype)
+        study = Study(folder / name if name == _LARGE else name, device="cuda", dtype=dtype)
         setup = setup_of(study)
         ask = Ask(setup.task.split("test")[-1].prompt)
         predict(setup, ask).compute()
         scanned = measure(study.scan)
         plans = [scanned.value.rank().top(20, 1.05 + move / _MOVES).changes for move in range(_MOVES)]
         slider = median(measure(predict(setup, ask, Intervention(scales)).compute).seconds for scales in plans)
-        dense = f"{_dense_seconds(setup):.1f} s" if dtype == "float32" else ""
+        dense = f"{_dense_seconds(setup):.1f} s" if name == DEFAULT_MODEL else ""
         where = f"{setup.weights.arithmetic} arithmetic, {setup.runner.model.device_label}"
         setup.weights.release()
         return [where, f"{scanned.seconds:.1f} s", dense, f"{1000 * slider:.0f} ms", "ok"]
@@ -133,9 +117,11 @@ def time_model(case: str, folder: Path, device: str) -> list[str]:
 
 def _dense_seconds(setup: Setup) -> float:
     """Our scan prunes the vocabulary to spare a CPU. This shows whether that still pays."""
-    model, task = setup.runner.model, setup.encoded
-    plain, items = AutoModelForCausalLM.from_pretrained(DEFAULT_MODEL).to(model.device), task.split("train")
-    prompts, answers = [item.prompt for item in items], [task.candidates.index(item.right[0][0]) for item in items]
+    model = setup.runner.model
+    task = setup.encoded
+    plain = AutoModelForCausalLM.from_pretrained(setup.weights.folder()).to(model.device)
+    prompts = [item.prompt for item in task.split("train")]
+    answers = [task.candidates.index(item.right[0][0]) for item in task.split("train")]
 
     def run() -> None:
         found = baselines.dense_scan(plain, prompts, model.tensor(task.candidates), model.tensor(answers))
@@ -158,13 +144,15 @@ def table(columns: Iterable[str], names: Iterable[str], cells_of: Callable[[str]
     return failed
 
 
-def run(device: str, families: Iterable[str] = CONFIGS, timed: Iterable[str] = _TIMED) -> None:
+def run(cases: Iterable[str] = CASES, timed: Iterable[str] = _TIMED) -> None:
+    last_start = time.monotonic() + _LAST_START_SECONDS
     print(", ".join(f"{name} {version(name)}" for name in ("torch", "transformers", "transformer-lens", "accelerate")))
     with tempfile.TemporaryDirectory() as scratch:
-        on: dict[str, Any] = {"folder": Path(scratch), "device": device}
-        failed = table(["Largest difference from the CPU", *DTYPES], families, partial(compare, **on))
-        failed += table(["Time", "On", "Scan", "Dense scan", "Slider, median"], timed, partial(time_model, **on))
-    require(not failed, f"see the rows of {', '.join(failed)}")
+        folder = Path(scratch)
+        failed = table(["Case", "Largest difference from the CPU"], cases, lambda name: compare(CASES[name], folder))
+        columns = ["Time", "On", "Scan", "Dense scan", "Slider, median"]
+        failed += table(columns, timed, lambda name: time_model(name, folder, last_start))
+    require(not failed, f"see the rows of {'; '.join(failed)}")
 
 
 def main() -> None:
@@ -173,7 +161,7 @@ def main() -> None:
     except RasteerError:
         raise SystemExit(f"Nothing was checked. {placement.why_not_gpu() or 'This machine has no GPU.'}") from None
     print(f"CUDA {torch.version.cuda} on {', '.join(map(torch.cuda.get_device_name, gpus))}")
-    run("cuda")
+    run()
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import save_file
@@ -51,7 +52,7 @@ def random_config(name: str) -> LlamaConfig:
     )
 
 
-def write_random_model(name: str, folder: Path) -> Path:
+def write_random_model(name: str, folder: Path, tokenizer: Any = None) -> Path:
     """In bfloat16, a tensor a file, so that it is never in memory whole. The matrices are cuts of one random run."""
     config = random_config(name)
     config.dtype = torch.bfloat16
@@ -67,7 +68,7 @@ def write_random_model(name: str, folder: Path) -> Path:
         )
     index = {"metadata": {}, "weight_map": {key: f"{key}.safetensors" for key in shapes}}
     (folder / name / "model.safetensors.index.json").write_text(json.dumps(index))
-    tokenizer = AutoTokenizer.from_pretrained(DEFAULT_MODEL)
+    tokenizer = tokenizer or AutoTokenizer.from_pretrained(DEFAULT_MODEL)
     if config.vocab_size < len(tokenizer):
         tokenizer = tokenizer.train_new_from_iterator(
             [paper_template(depth, n) + ")" * depth for depth in DEPTHS for n in range(100, 1000)], 1500

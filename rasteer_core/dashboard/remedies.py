@@ -6,7 +6,7 @@ from rasteer_core.tasks.titles import task_title
 
 _SPACE_BOX = "“Put a space before the answers”"
 _PRECISION = "under Advanced in the sidebar"
-_MERGE = "Merge it onto its base with peft, and open that folder."
+_BASE = f"“Its base”, {_PRECISION}"
 # Whole phrases, so that a flag in a user's own text is left alone.
 _ON_A_PAGE = {
     r"use --add-space, or the checkbox in the dashboard": f"upload the file with {_SPACE_BOX} ticked",
@@ -30,8 +30,9 @@ _ON_A_PAGE = {
     r"--dtype int8(?= or )": f"the precision int8 ({_PRECISION})",
     r"Use --device cpu": "Start the dashboard on the CPU",
     r"--device cpu(?= or )": "starting the dashboard on the CPU",
-    r"Name its base, unquantized, with --base MODEL\.": _MERGE,
-    r"--base names another\.": f"If it is not: {_MERGE}",
+    r"Name its base, unquantized, with --base MODEL\.": f"Name its base, unquantized, in {_BASE}.",
+    r"Leave out --base\.": "Leave “Its base” empty.",
+    r"--base names another\.": f"{_BASE}, names another.",
     r" `rasteer warm [^`]*` (fetches them|gets it)\.": " Whoever runs the dashboard can download the model.",
     r", which `rasteer warm` prepared": "",
 }

@@ -9,6 +9,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from rasteer_core.engine.models.arithmetic import exact_float32
 from rasteer_core.engine.models.hooks import Edit
 from rasteer_core.engine.models.model import Model
 from rasteer_core.engine.models.packing import Batch
@@ -72,7 +73,7 @@ class Runner:
         usual = self.chunk_tokens
         while True:
             try:
-                with torch.no_grad():
+                with torch.no_grad(), exact_float32():
                     return work()
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):

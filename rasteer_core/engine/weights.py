@@ -132,7 +132,7 @@ class Weights:
         source = self.source
         if not is_listed(source.config):
             with stage("Starting PyTorch"), _loading_lock:
-                lazy.loading.check_bridged(source)
+                lazy.loading.check_config(source)
         _place(source, self.device, self.dtype, _held_bytes())
         stored_bytes = source.sizes.parameters * (4 if stored_dtype(source.config) == "float32" else 2)
         for files in source.files:

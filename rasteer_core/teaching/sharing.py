@@ -62,14 +62,19 @@ def export_results(
     shared = Shared(names.get(model, model))
 
     def entries() -> Iterator[tuple[str, bytes]]:
+        has_chat = False
         for key, data, provenance in _renamed(store, model, names, allows):
             if provenance:
                 (shared.written if key else shared.left_out)[provenance["task"]] += 1
-            if key and provenance and "prompt" in provenance["settings"]:
-                shared.prompts.add(provenance["settings"]["prompt"])
-            # The mark puts a model on a classroom's list, and was listed last for this.
-            if key and (shared.written or not key.endswith("/warmed")):
-                yield key, data
+            # The mark of `warm` would put a model with no results on a classroom's list.
+            if key is None or (key.endswith("/warmed") and not shared.written):
+                continue
+            if provenance:
+                shared.prompts.update(filter(None, [provenance["settings"].get("prompt")]))
+                has_chat |= "chat_template" in provenance
+            elif not (everything or has_chat) and (about := structure_of(data)).get("chat_template"):
+                data = with_structure(data, about | {"chat_template": None})
+            yield key, data
 
     shared.entries = write_bundle(path, shared.model, entries())
     return shared
@@ -99,9 +104,12 @@ def _sources(store: Store, model: str) -> list[Source]:
 def _renamed(
     store: Store, model: str, names: dict[str, str], allows: Callable[[Provenance], bool]
 ) -> Iterator[tuple[str | None, bytes, Provenance | None]]:
-    """Each entry with `names` replaced throughout, and its key then. One that stays behind has no key."""
+    """Each entry with `names` replaced throughout, and its key then, or None if it stays. The results come first."""
     prefix = model_prefix(model)
     revisions = [source.revision for source in _sources(store, model)]
+
+    def is_about_the_model(key: str) -> bool:
+        return key.removeprefix(prefix).split("/")[0] in _ABOUT_THE_MODEL
 
     def rename(text: str) -> str:
         if text.startswith(prefix):  # a result that depends on another names its key
@@ -112,8 +120,8 @@ def _renamed(
 
     @cache
     def new_key(key: str) -> str | None:
-        name = key.removeprefix(prefix)
-        if name.split("/")[0] in _ABOUT_THE_MODEL:
+        if is_about_the_model(key):
+            name = key.removeprefix(prefix)
             for old, new in names.items():
                 name = name.replace(digest(old), digest(new))
             return model_prefix(rename(model)) + name
@@ -134,7 +142,7 @@ def _renamed(
     def is_shared_key(text: str) -> bool:
         return text.startswith(prefix) and new_key(text) is not None
 
-    for key in sorted(store.disk.keys(prefix), key=lambda key: key.endswith("/warmed")):
+    for key in sorted(store.disk.keys(prefix), key=is_about_the_model):
         if not key.startswith(prefix + "partial/") and (data := store.disk.read(key)):
             structure = structure_of(data)
             if names and new_key(key):

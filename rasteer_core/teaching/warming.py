@@ -58,6 +58,7 @@ class Warmed:
     model: str
     dtype: str
     bos: bool
+    base: str | None = None
 
 
 def nearest_on_grid(top_k: int, scale: float) -> tuple[int, float]:
@@ -124,7 +125,8 @@ def warm(setup: Setup, *, experiments: bool = False) -> None:
             circuit(setup.on_task(task)).compute()
     if disk.failures > failures:
         raise RasteerError(disk.problem or "Some results could not be stored. Run `rasteer warm` again.")
-    setup.store.put(model_prefix(setup.name) + _MARK, Warmed(setup.name, setup.weights.dtype, setup.bos))
+    warmed = Warmed(setup.name, setup.weights.dtype, setup.bos, setup.weights.source.other_base)
+    setup.store.put(model_prefix(setup.name) + _MARK, warmed)
 
 
 def warmed_models(store: Store) -> dict[str, Warmed]:

@@ -1,10 +1,24 @@
-"""The GPU check, with the CPU standing in for a GPU."""
+"""The GPU check, with a simulated GPU."""
 
-import numpy as np
+import math
+import re
+import warnings
+from pathlib import Path
+
 import pytest
+import torch
+from huggingface_hub import constants
 
-from benchmarks import gpu_check
-from rasteer_core.engine.models import placement
+from benchmarks import gpu_check, scale
+from benchmarks.every_analysis import ANALYSES
+from benchmarks.gpu_check import Case
+from rasteer_core.engine.models import arithmetic, loading, placement
+from rasteer_core.experiments.registry import EXPERIMENTS
+from rasteer_core.study import setup_of
+from tests.engine.models.devices import NAME, simulated_gpus
+from tests.tiny import CONFIGS, small_task
+
+ROOT = Path(__file__).parents[2]
 
 
 def test_with_no_gpu_it_says_so_and_fails(monkeypatch):
@@ -15,23 +29,55 @@ def test_with_no_gpu_it_says_so_and_fails(monkeypatch):
 
 
 def test_a_device_that_disagrees_or_breaks_fails_it_and_the_rest_still_run(monkeypatch, capsys):
-    monkeypatch.setattr(gpu_check, "write_model", lambda *_: None)
-
-    def faulty(folder, device, dtype):
-        on_gpu = device == "cuda"
-        if on_gpu and folder.name == "phi":
+    def broken(study):
+        if setup_of(study).weights.device == "cuda":
             raise RuntimeError("CUDA error:\nan illegal memory access")
-        errors = {("gptj", "int8"): 0.01, ("llama", "float32"): np.nan}
-        return {"scan": np.zeros(2), "parts": np.full(2, errors.get((folder.name, dtype), 0) if on_gpu else 0)}
 
-    monkeypatch.setattr(gpu_check, "results_on", faulty)
-    with pytest.raises(SystemExit, match=r"rows of phi, gptj, llama$"):
-        gpu_check.run("cuda", ["phi", "gptj", "llama", "gemma2"], [])
-    rows = {line.split()[1]: line for line in capsys.readouterr().out.splitlines() if line.startswith("|")}
-    assert rows["gemma2"].endswith("| ok |")
-    assert "| 1e-02 in parts | FAILED" in rows["gptj"] and "illegal memory access" in rows["phi"]
+    explain = {"explain": ANALYSES["explain"]}
+    cases = {"breaks": Case("gpt2", "float32", {"odd": broken}), "sound": Case("gpt2", "float32", explain)}
+    monkeypatch.setattr(gpu_check, "CASES", cases)
+    with simulated_gpus(1):
+        with pytest.raises(SystemExit, match=r"rows of breaks$"):
+            gpu_check.run(cases, [])
+        assert "odd raised RuntimeError: CUDA error: an illegal" in (printed := capsys.readouterr().out)
+        assert re.search(r"\| sound \| .* \| ok \|", printed)
+
+        monkeypatch.setattr(arithmetic, "_pin_precision", lambda: None)
+        monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+        monkeypatch.setattr(loading, "_bridged", without_tf32(loading._bridged))
+        with pytest.raises(SystemExit, match=r"rows of sound$"):
+            gpu_check.run(["sound"], [])
+    assert re.search(r"\de-0[123] in explain.* \| FAILED", capsys.readouterr().out)
+
+
+def without_tf32(function):
+    def run(*arguments):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(torch.backends.cuda.matmul, "fp32_precision", "ieee")
+            return function(*arguments)
+
+    return run
+
+
+def test_it_covers_every_analysis_and_family():
+    assert {case.family for case in gpu_check.CASES.values()} == set(CONFIGS)
+    assert {name for case in gpu_check.CASES.values() for name in case.calls} >= set(ANALYSES)
+    assert set(gpu_check.EXPERIMENTS) <= set(EXPERIMENTS)
 
 
 @pytest.mark.slow
-def test_a_device_agrees_with_itself(tmp_path):
-    assert gpu_check.compare("llama", tmp_path, "cpu")[-1] == "ok"
+def test_it_times_a_model_with_no_network(tmp_path, monkeypatch):
+    monkeypatch.setitem(scale.RANDOM_SHAPES, "random-1.5b", (32, 2, 4, 2, 48, 500))
+    monkeypatch.setattr("rasteer_core.study.load_task", lambda *_, **__: small_task(2))
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    with simulated_gpus(1), warnings.catch_warnings(action="ignore"):
+        assert gpu_check.time_model("random-1.5b int8", tmp_path, math.inf)[::4] == [f"float32 arithmetic, {NAME}", "ok"]
+    assert "not on this machine" in gpu_check.time_model("openai-community/gpt2 float32", tmp_path, math.inf)[-1]
+    assert "no time" in gpu_check.time_model("random-1.5b int8", tmp_path, 0)[-1]
+
+
+def test_the_carried_versions_are_the_tested_ones():
+    carried = (Path(gpu_check.__file__).parent / "gpu-requirements.txt").read_text().splitlines()[1:]
+    pinned = dict(line.split("==") for line in (ROOT / "requirements.txt").read_text().splitlines() if "==" in line)
+    assert all(pinned.get(name, own) == own for name, own in (line.split("==") for line in carried))

@@ -63,7 +63,8 @@ def _export(store: Store, arguments: Namespace) -> Output:
     rows = [(name, shared.written[name], shared.left_out[name]) for name in shared.written + shared.left_out]
     table = pd.DataFrame(rows, columns=["task", "written", "left_out"])
     prompts = sorted(shared.prompts)
-    shown = [f"Wrote {counted(shared.written.total(), 'result')} of {shared.model} to {arguments.file}.", table]
+    written = f"Wrote {counted(shared.written.total(), 'result')} of {shared.model} to {arguments.file}."
+    shown: list[str | pd.DataFrame] = [written, table]
     shown += ["They are on these prompts too:", *map(quoted, prompts)] if prompts else []
     if shared.left_out:
         shown.append("Results on your own files and typed text were left out. --task FILE or --all adds them.")

@@ -20,7 +20,7 @@ from rasteer_core.text.documents import asset, render
 from rasteer_core.text.labels import plain_markdown, token_label
 
 # What a link to another page keeps. All else is as the lesson had it, which is the default.
-_KEPT = ("model", "dtype", "bos", "step", "guesses")
+_KEPT = ("model", "base", "dtype", "bos", "step", "guesses")
 _UNANSWERED = "-"
 
 

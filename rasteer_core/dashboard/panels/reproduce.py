@@ -42,6 +42,7 @@ def _task_flags(setup: Setup, view: View) -> list[str]:
 
 def python_code(setup: Setup, view: View, scoring: Scoring, prompt: str) -> str:
     chosen = {"dtype": setup.weights.dtype} | ({} if setup.bos else {"bos": False}) | _task_options(view)
+    chosen |= {"base": base} if (base := setup.weights.source.other_base) else {}
     options = "".join(f", {name}={value!r}" for name, value in chosen.items())
     top = f"top({view.k}, scale={view.scale}, kind={view.kind!r}"
     ranked = f"scan().rank(scoring).{top})" if view.rank == "reliability" else f"effects().{top}, by={view.rank!r})"
@@ -66,6 +67,7 @@ def python_code(setup: Setup, view: View, scoring: Scoring, prompt: str) -> str:
 
 def commands(setup: Setup, view: View, scoring: Scoring, prompt: str) -> str:
     model = [setup.name, f"--dtype={setup.weights.dtype}", *([] if setup.bos else ["--no-bos"])]
+    model += [f"--base={base}"] if (base := setup.weights.source.other_base) else []
     task, plan, text = _task_flags(setup, view), f"--plan={plan_file(setup, view, scoring)}", f"--prompt={prompt}"
     scored = [f"{_FLAGS[name]}={value}" if name in _FLAGS else "--no-gate" for name, value in scoring.changed().items()]
     pair = [f"--{name}={given}" for name in ("expect", "against") if (given := getattr(view, name))]

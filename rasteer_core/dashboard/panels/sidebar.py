@@ -61,6 +61,20 @@ def choices(visit: Visit) -> None:
                 **visit.url.bind("chat"),
             )
             st.toggle("Start with a beginning-of-text token", help=tip("BOS"), **visit.url.bind("bos"))
+            _adapter_form(visit)
+
+
+def _adapter_form(visit: Visit) -> None:
+    """The two are entered together, since an adapter whose own base is refused does not open alone."""
+
+    def entered() -> None:
+        if adapter := st.session_state["adapter"].strip():
+            visit.url.change(model=adapter, base=st.session_state["adapter's base"].strip() or None)
+
+    with st.form("adapter on a base", clear_on_submit=True, border=False):
+        st.text_input("LoRA adapter", key="adapter", placeholder="A hub id or folder")
+        st.text_input("Its base", key="adapter's base", placeholder="The one that it names")
+        st.form_submit_button("Open the adapter", on_click=entered)
 
 
 def status(visit: Visit) -> None:

@@ -14,28 +14,24 @@ from rasteer_core.dashboard.state.url import UrlState
 from rasteer_core.dashboard.state.view import View
 from rasteer_core.errors import RasteerError
 from rasteer_core.tasks.task import Task
+from rasteer_core.teaching.warming import Warmed
 
 _tabs: "weakref.WeakSet[OpenModel]" = weakref.WeakSet()
 
 
 def setup_query(view: View, policy: Policy, task: Task | None = None) -> Query[Setup]:
-    dtype, bos = view.dtype, view.bos
+    chosen: View | Warmed = view
     if policy.warmed is not None:
         if view.model not in policy.warmed:
             raise RasteerError("This server offers only the models in its list, which `rasteer warm` prepared.")
-        dtype, bos = policy.warmed[view.model].dtype, policy.warmed[view.model].bos
-    return open_setup(
-        view.model,
-        task or find_task(view.task, view.chat),
-        os.environ.get("RASTEER_DEVICE", "auto"),
-        dtype,
-        bos,
-        seed=0,
-    )
+        chosen = policy.warmed[view.model]
+    task = task or find_task(view.task, view.chat)
+    device = os.environ.get("RASTEER_DEVICE", "auto")
+    return open_setup(view.model, task, device, chosen.dtype, chosen.bos, seed=0, base=chosen.base or None)
 
 
-def _choice_of(view: View) -> tuple[str, str, str, bool, bool]:
-    return view.model, view.task, view.dtype, view.bos, view.chat
+def _choice_of(view: View) -> tuple[object, ...]:
+    return view.model, view.base, view.task, view.dtype, view.bos, view.chat
 
 
 class OpenModel:
@@ -62,9 +58,8 @@ class OpenModel:
                 self._drop_unknown_components()
                 self._load(needs_weights)
         except RasteerError as error:
-            first = replace(
-                url.view, model=self._policy.first_model, task=View().task, dtype="auto", bos=True, chat=False
-            )
+            usual = {name: getattr(View(), name) for name in ("base", "task", "dtype", "bos", "chat")}
+            first = replace(url.view, model=self._policy.first_model, **usual)
             previous = self._last_good or first
             if _choice_of(previous) == _choice_of(url.view):
                 raise

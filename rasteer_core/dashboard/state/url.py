@@ -41,8 +41,9 @@ class UrlState:
             elif "prompt" in changed and getattr(old, name):
                 typed_for = getattr(old, f"{name}_for") or _fingerprint(old.prompt)
                 follows[f"{name}_for"] = "" if typed_for == _fingerprint(values["prompt"]) else typed_for
-        if "model" in changed:
-            follows |= {"component": None, "heads": None, "reader": None, "guesses": ""}
+        if changed & {"model", "base"}:
+            changed.add("model")
+            follows |= {"base": None, "component": None, "heads": None, "reader": None, "guesses": ""}
             # The opening prompt is the model's own, and what was expected of it goes with it.
             follows |= _NOTHING_EXPECTED if old.prompt is None else {}
         if "task" in changed:

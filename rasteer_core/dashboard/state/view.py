@@ -102,6 +102,8 @@ class View:
     """A field's name is its name in the URL."""
 
     model: str = _setting(DEFAULT_MODEL, str)
+    # For an adapter: the model that it is merged onto, in place of the one that it names.
+    base: str | None = _setting(None, str)
     task: str = _setting(DEFAULT_TASK, _task)
     dtype: str = _setting("auto", _one_of(*DTYPES))
     bos: bool = _setting(True, _flag)

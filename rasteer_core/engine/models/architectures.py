@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Any
 
 from rasteer_core.components import Kind
@@ -40,7 +41,14 @@ class Architecture:
         found = [name for name in names if f".{name}".endswith(ending)]
         return found[0] if len(found) == 1 else None
 
+    def is_on_the_way_to_the_logits(self, tensor: str) -> bool:
+        """Whether a stored tensor lies in a block, the last norm or the unembedding, and not in a tower beside them."""
+        modules = takewhile(lambda part: not part.isdigit(), tensor.split(".")[:-1])
+        own = {*self.blocks.split("."), *self.final_norm.split("."), *_WRAPPERS, "lm_head", "embed_out"}
+        return "." in tensor and own.issuperset(modules)
 
+
+_WRAPPERS = ("base_model", "model", "language_model")
 _TIED = {"tie_word_embeddings": True}
 _SLIDING = "sliding_window"
 _NORMED: dict[Kind, str] = {"head": "post_attention_layernorm", "neuron": "post_feedforward_layernorm"}
@@ -98,6 +106,8 @@ UNLISTED = Architecture("unlisted")
 FAMILIES = ", ".join(dict.fromkeys(each.title for each in ARCHITECTURES.values()))
 
 _EXPERT_COUNT = re.compile(r"(moe_)?(n|num)_(local_|routed_)?experts")
+_ATTENTION_LAYERS = {"attention", "full_attention", "sliding_attention", "chunked_attention"}
+_MULTIPLIERS = ("residual_multiplier", "logits_scaling", "logit_scale")
 
 
 def is_listed(config: Mapping[str, Any]) -> bool:
@@ -126,17 +136,35 @@ def is_tied(config: Mapping[str, Any]) -> bool:
 
 def refuse_by_name(name: str, config: Mapping[str, Any]) -> None:
     """Refuse what the method cannot read, as far as the config tells."""
-    family, text = config.get("model_type"), text_config(config)
+    family = config.get("model_type")
     if not isinstance(family, str):
         raise RasteerError(f"The config.json of {name} has no model_type. Write it with save_pretrained().")
+    text = text_config(config)
+    if not is_listed(config) and (reason := _why_unreadable(family, text)):
+        raise RasteerError(f"{name} {reason}. Choose a model of one of these families: {FAMILIES}.")
+    is_masked = any(str(kind).endswith("ForMaskedLM") for kind in text.get("architectures") or ())
+    reads_ahead = text.get("use_bidirectional_attention") or text.get("is_causal") is False
+    if text.get("is_encoder_decoder") or is_masked or reads_ahead:
+        raise RasteerError(f"{name} ({family}) does not read only from left to right. Choose a causal language model.")
+    # Last, since the original of a model that is refused above would be refused too.
     if text.get("quantization_config") or config.get("quantization_config"):
         raise RasteerError(
             f"{name} is quantized, and the lens needs plain weights. Use the original, in int8 if it is large."
         )
+
+
+def _why_unreadable(family: str, text: Mapping[str, Any]) -> str | None:
     experts = any(_EXPERT_COUNT.fullmatch(key) and value not in (None, 0, 1) for key, value in text.items())
-    if not is_listed(config) and (experts or re.search("moe|mixtral|dbrx", family)):
-        raise RasteerError(
-            f"{name} is a mixture of experts ({family}), whose MLP is not one list of neurons. Choose a dense model."
-        )
-    if text.get("is_encoder_decoder") or text.get("use_bidirectional_attention") or text.get("is_causal") is False:
-        raise RasteerError(f"{name} ({family}) does not read only from left to right. Choose a causal language model.")
+    if experts or re.search("moe|mixtral|dbrx", family):
+        return f"is a mixture of experts ({family}), whose MLP is not one list of neurons"
+    other_layers = sorted(set(map(str, text.get("layer_types") or ())) - _ATTENTION_LAYERS)
+    other_layers += ["mamba"] if "mamba_d_state" in text else []
+    if other_layers:
+        return f"({family}) has {other_layers[0]} layers, which are not attention heads"
+    if family.startswith(("gemma4", "gemma3n")):
+        return f"({family}) rescales the residual stream in each layer, so that is no sum of what its components write"
+    if scaled := [key for key in _MULTIPLIERS if text.get(key) not in (None, 1)]:
+        return f"({family}) has the setting {scaled[0]}, with which its heads and neurons do not sum to its logits"
+    if family in ("bloom", "mpt") or text.get("alibi"):
+        return f"({family}) takes its positions from the attention mask (ALiBi), so its prompts cannot be packed"
+    return None

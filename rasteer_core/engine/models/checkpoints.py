@@ -1,5 +1,6 @@
 """A model's stored weights as a plain transformers model in float32. A repository's own code is never run."""
 
+import copy
 import hashlib
 import re
 import zipfile
@@ -24,16 +25,23 @@ from rasteer_core.errors import RasteerError
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 
-# Masks and tables that older releases of transformers stored, and that the model now makes for itself.
-_HARMLESS = re.compile(r"\.(masked_bias|inv_freq|position_ids|embed_positions|causal_mask|(attn|attention)\.bias)$")
+# Masks and tables that older releases of transformers stored, and that the model now makes for itself; and what only
+# pictures and sound pass through.
+_HARMLESS = re.compile(
+    r"\.(masked_bias|inv_freq|position_ids|embed_positions|causal_mask|(attn|attention)\.bias|(cos|sin)_cached)$"
+    r"|vision|visual|audio_tower|multi_modal_projector"
+)
 # A prime, so that the values taken fall in every row and column of a large matrix.
 _STRIDE = 97
 _OPTIONS = {"dtype": torch.float32, "attn_implementation": "eager"}
 
 
-def load_config(source: Source, folder: Path) -> Any:
+def load_config(source: Source, folder: Path | None = None) -> Any:
+    """With no folder, from the config that the source holds."""
     bridged_class(source.name, source.config["model_type"])
     try:
+        if folder is None:
+            return transformers.AutoConfig.for_model(**copy.deepcopy(source.config))
         return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     except Exception as error:  # each family validates its fields in its own way
         raise RasteerError(f"transformers cannot read the config.json of {source.name} ({error}).") from error
@@ -50,7 +58,8 @@ def load_plain(source: Source, folder: Path, *, deferred: bool) -> tuple[Any, li
 
     If `deferred`, its projections stay in their files, and are read whenever they are used.
     """
-    config, files = load_config(source, folder), hub.weight_files(folder)
+    config = load_config(source, folder)
+    files = hub.weight_files(folder)
     try:
         if deferred:
             plain, report = _load_deferred(source, config, files)

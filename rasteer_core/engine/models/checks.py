@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rasteer_core.components import Component, Shape
+from rasteer_core.components import COMPONENT_KINDS, Component, Shape
 from rasteer_core.engine.models import storage
-from rasteer_core.engine.models.architectures import FAMILIES
+from rasteer_core.engine.models.architectures import FAMILIES, Architecture
 from rasteer_core.engine.models.decomposition import decompose
 from rasteer_core.engine.models.edits import Intervening
 from rasteer_core.engine.models.model import Model
@@ -30,6 +30,21 @@ _SCALE = 4.0
 # In logits. Pythia's unused tokens lie so far below the rest that a share of the span would allow nearly 1.
 _MOST_ERROR = 0.1
 _PLAIN = "logits equal the plain model's"
+
+
+def check_layout(name: str, plain: Any, family: Architecture, shape: Shape) -> None:
+    """It reads no weights, so a model that is only a skeleton can be refused before its download."""
+    with checking(name, "it is a stack of attention heads and MLPs with a final norm"):
+        plain.get_submodule(family.final_norm)
+        blocks = plain.get_submodule(family.blocks)
+        projections = [[block.get_submodule(family.projection(kind)) for kind in COMPONENT_KINDS] for block in blocks]
+        widths = {tuple(len(input_rows(each, each.weight)) for each in pair) for pair in projections}
+    with checking(name, "its layers, heads and neurons are as its config says"):
+        if len(widths) > 1:
+            raise _MismatchError("its layers differ in width")
+        ((z_width, neurons),) = widths
+        if (len(blocks), neurons) != (shape.layers, shape.neurons) or z_width % shape.heads:
+            raise _MismatchError(f"it has {len(blocks)} layers of {neurons} neurons")
 
 
 def check_parts_sum(model: Model, name: str) -> None:
@@ -57,14 +72,12 @@ class Comparison:
 
 
 class ThoroughComparison:
-    """For a family that we have not tested: also its shape, padding, packing, windows and steering."""
+    """For a family that we have not tested: also padding, packing, windows and steering."""
 
     def __init__(self, name: str, plain: Any, modules: Modules) -> None:
-        self.name, self.config, self.modules = name, plain.config.get_text_config(), modules
-        with checking(name, "its layers, heads and neurons are as its config says"):
-            found = Shape(len(modules.projections), self.config.num_attention_heads, _neurons_in(modules))
-            if found != modules.shape or any(modules.output_weights(i, "head").ndim != 3 for i in range(found.layers)):
-                raise _MismatchError(f"it has {found.layers} layers of {found.neurons} neurons")
+        self.name = name
+        self.config = plain.config.get_text_config()
+        self.modules = modules
         with checking(name, _PLAIN), self._narrow_windows():
             self.unsteered = _plain_logits(plain)
             self.steered = {each: self._baked_logits(plain, each) for each in self._loudest(plain)}
@@ -141,11 +154,6 @@ def sample_logits(plain: Any) -> Tensor:
 
 def require_same_logits(ours: Tensor, theirs: Tensor) -> None:
     _require_close(ours, theirs, min(_tolerance(theirs), _MOST_ERROR))
-
-
-def _neurons_in(modules: Modules) -> int:
-    (count,) = {modules.output_weights(i, "neuron").shape[:2].numel() for i in range(len(modules.projections))}
-    return count
 
 
 def _plain_logits(plain: Any) -> Tensor:

@@ -5,22 +5,20 @@ from dataclasses import dataclass, field
 from rasteer_core.engine.models.architectures import is_listed
 from rasteer_core.engine.models.source import Source
 from rasteer_core.engine.store.cache import model_prefix
-from rasteer_core.text.labels import counted, listed
+from rasteer_core.text.labels import counted, some_of
 
 _MOST_NAMED = 6
-# What a tokenizer is tried on, as its model loads.
-SAMPLE_TEXT = "if x:\n    print(str(12), y)"
 
 
 @dataclass(frozen=True)
 class Facts:
     # Equal for the same weights, wherever and however they are stored.
     fingerprint: str
-    # Stored tensors that the architecture has no place for.
+    # Stored tensors that are no part of the language model, such as a reward head.
     unused: list[str] = field(default_factory=list)
     # Its matrices were stored in bfloat16, so keeping them in that rounds nothing.
     exact_in_bfloat16: bool = False
-    # What the tokenizer gives back for the sample text, if that is not the text.
+    # Only in entries that earlier releases stored.
     altered_text: str | None = None
 
 
@@ -40,16 +38,10 @@ def warnings_about(source: Source, facts: Facts | None, dtype: str = "float32") 
             "logits, parts and steering agree with plain transformers."
         )
     if facts and (unused := facts.unused):
-        more = [f"{len(unused) - _MOST_NAMED:,} more"] if len(unused) > _MOST_NAMED else []
         found.append(
             f"The checkpoint has {counted(len(unused), 'tensor')} that its architecture does not use: "
-            f"{listed(unused[:_MOST_NAMED] + more)}. Every result is for the model without "
+            f"{some_of(unused, _MOST_NAMED)}. Every result is for the model without "
             f"{'them' if len(unused) > 1 else 'it'}."
-        )
-    if facts and facts.altered_text is not None:
-        found.append(
-            f"The tokenizer does not keep all of a text: it gives back {SAMPLE_TEXT!r} as {facts.altered_text!r}. "
-            "So the model may not see a prompt as it was written."
         )
     if source.has_other_base:
         found.append(f"The adapter is merged onto {source.files[0].name}, and not onto the base that it names.")

@@ -137,6 +137,15 @@ def _cause_and_remedy(name: str, error: BaseException) -> str:
             f"{name} was not found on the Hugging Face hub, or is not open to you (HTTP {status}). "
             f"Check the spelling{', and the revision' if revision else ''}; for a private model, run `hf auth login`."
         )
+    if isinstance(error, errors.OfflineModeIsEnabled):
+        return f"{name} is not on this machine, and offline mode is on. Unset HF_HUB_OFFLINE, or give a local folder."
+    if status == 429:
+        return (
+            f"Cannot download {name}: the hub's rate limit was reached (HTTP 429), which everyone behind one address "
+            "shares. Wait five minutes, or run `hf auth login` for a limit of your own. In a class, share one download."
+        )
+    if status and status >= 500:
+        return f"Cannot download {name}: the hub's server has an error (HTTP {status}). Try again later."
     if type(error) in (OSError, PermissionError) and getattr(error, "strerror", None):
         return f"Cannot store {name}: {error}. Free some space, or set HF_HOME to a folder that can be written."
     return (

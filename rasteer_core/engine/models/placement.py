@@ -17,7 +17,7 @@ from rasteer_core.text.labels import size_label
 
 _WORKING_BYTES = 1_000_000_000
 _HEADROOM = 1.1
-_OUT_OF_MEMORY = re.compile("out of memory|can.{1,3}t allocate memory|not enough memory", re.IGNORECASE)
+_OUT_OF_MEMORY = re.compile("out of memory|can.{1,3}t allocate memory|not enough memory|_ALLOC_FAILED", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def _kernel_problem(gpu: str) -> str | None:
         _run_kernel(gpu)
     except RuntimeError as error:
         cause = str(error).partition("\n")[0]
-        if "out of memory" in cause:
+        if is_out_of_memory(error):
             return "has no free memory"
         return f"cannot run torch {torch.__version__} ({cause}); install a build for this card from pytorch.org"
     return None
@@ -117,7 +117,7 @@ def free_memory(device: str) -> int:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """A CPU's allocator, and a file that cannot be mapped, have no error type of their own."""
+    """A CPU's allocator, cuBLAS, and a file that cannot be mapped have no error type of their own."""
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
 
 

@@ -53,6 +53,10 @@ class Source:
         return self.files[-1].is_local
 
     @property
+    def other_base(self) -> str | None:
+        return self.files[0].name if self.has_other_base else None
+
+    @property
     def sizes(self) -> Sizes:
         return sizes_of(self.config)
 

@@ -159,8 +159,30 @@ def with_tensors(folder, out, names):
     return out
 
 
-def test_unused_tensors_are_named_on_every_result_even_from_the_cache(tiny, tmp_path, rasteer, task_file):
-    added = "model.layers.1.mlp.down_proj.bias"
+@pytest.mark.parametrize(
+    ("name", "dtype", "added"),
+    [
+        ("mistral", "float32", "model.layers.1.mlp.down_proj.bias"),
+        ("mistral", "int8", "model.layers.1.self_attn.o_proj.bias"),
+        ("mistral", "float32", "lm_head.bias"),
+        ("gpt2", "float32", "transformer.h.2.mlp.steering_vector"),
+        ("gemma3-multimodal", "float32", "language_model.model.layers.0.mlp.down_proj.bias"),
+    ],
+)
+def test_weights_that_the_architecture_would_drop_are_refused(tiny, tmp_path, name, dtype, added):
+    with pytest.raises(RasteerError, match=f"has no place for: .*{added[-16:]}"):
+        Study(with_tensors(tiny(name), tmp_path / "edited", [added]), dtype=dtype).explain(PROMPT)
+
+
+def test_an_adapter_with_weights_that_its_config_leaves_out_is_refused(tiny, tmp_path):
+    write_adapter(tmp_path / "adapter", tiny("llama"), target_modules=["q_proj", "o_proj"])
+    edit_json(tmp_path / "adapter" / "adapter_config.json", target_modules=["q_proj"])
+    with pytest.raises(RasteerError, match=r"has no place for: .*o_proj\.lora_A"):
+        Study(tmp_path / "adapter").explain(PROMPT)
+
+
+def test_other_unused_tensors_are_named_on_every_result_even_from_the_cache(tiny, tmp_path, rasteer, task_file):
+    added = "v_head.layers.0.weight"
     folder = with_tensors(tiny("mistral"), tmp_path / "edited", [added])
     study = Study(folder, task_file)
     for ask in (study.scan, study.evaluate, partial(study.generate, "f(1", max_new_tokens=1)):
@@ -182,6 +204,7 @@ def test_unused_tensors_are_named_on_every_result_even_from_the_cache(tiny, tmp_
         ("gpt-neo", ["transformer.h.0.attn.attention.bias", "transformer.h.0.attn.attention.masked_bias"]),
         ("gptj", ["transformer.h.0.attn.bias", "transformer.h.0.attn.masked_bias"]),
         ("llama", ["model.layers.0.self_attn.rotary_emb.inv_freq"]),
+        ("gemma3", ["vision_tower.vision_model.encoder.layers.0.mlp.fc1.bias", "multi_modal_projector.norm.weight"]),
     ],
 )
 def test_known_buffers_stay_quiet(tiny, tmp_path, name, buffers):

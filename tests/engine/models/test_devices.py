@@ -1,91 +1,172 @@
-"""A model that is spread over two devices gives the results that it gives on one."""
+"""A model on one GPU, or spread over two, gives the results that it gives on the CPU."""
 
-import shutil
+import threading
+from functools import cache
 
 import numpy as np
 import pytest
 import torch
 
-from benchmarks.gpu_check import figures_of
+from benchmarks.every_analysis import ANALYSES, differences, telling_task
+from benchmarks.gpu_check import ALLOWED, BY_FAMILY, EXPERIMENTS, results_on
 from rasteer_core import Study
-from rasteer_core.engine.models import loading, placement
-from rasteer_core.engine.runner import Runner
+from rasteer_core.engine.models import arithmetic
+from rasteer_core.engine.models.arithmetic import exact_float32, is_fast_in_bfloat16
 from rasteer_core.engine.weights import shared_weights
 from rasteer_core.study import setup_of
-from tests.engine.models.devices import FIRST, SECOND, SimulatedDevices
-from tests.tiny import PROMPT, plan_for, small_task, write_adapter
+from tests.engine.models.devices import FIRST, NAME, SECOND, simulated_gpus
+from tests.tiny import PROMPT, plan_for, write_adapter
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasteer_core.engine.models.facts.ModelWarning")
 
+CALLS = {"every analysis": ANALYSES, "by family": BY_FAMILY, "experiments": EXPERIMENTS}
+
 
 @pytest.fixture
-def spread(monkeypatch, tmp_path):
-    """A study of a copy of a model, whose last two blocks are on a second device."""
+def on_gpus(tmp_path, monkeypatch):
+    """A result's key has no device in it, so the GPUs get a cache of their own."""
 
-    def simulated(function):
-        def run(*arguments):
-            with SimulatedDevices():  # a mode belongs to its thread
-                return function(*arguments)
+    def simulated(count):
+        monkeypatch.setenv("RASTEER_CACHE", str(tmp_path / "on GPUs"))
+        return simulated_gpus(count)
 
-        return run
+    return simulated
 
-    def study_of(folder, dtype="float32", task=None):
-        chosen = placement.Placement((FIRST, SECOND), dtype, (FIRST, SECOND, SECOND))
-        monkeypatch.setattr(placement, "place", lambda *_: chosen)
-        monkeypatch.setattr(loading, "load_model", simulated(loading.load_model))
-        monkeypatch.setattr(Runner, "_shrinking", simulated(Runner._shrinking))
-        return Study(shutil.copytree(folder, tmp_path / "spread"), task or small_task(1), dtype=dtype)
 
-    with SimulatedDevices():
-        yield study_of
+@cache
+def on_the_cpu(folder, dtype, calls):
+    task = telling_task(folder)
+    return task, results_on(folder, task, "cpu", dtype, CALLS[calls])
 
 
 def devices_of(model):
-    return [str(model.modules.output_weights(layer, "neuron").device) for layer in range(3)]
+    return [model.modules.output_weights(layer, "neuron").device for layer in range(3)]
 
 
 def test_the_simulation_refuses_what_cuda_would():
-    with SimulatedDevices():
-        first, second = torch.ones(2, device=FIRST), torch.ones(2).to(SECOND)
-        assert (first[None] + second.to(first)).device == torch.device(FIRST)
+    with simulated_gpus(2):
+        first = torch.ones(2, device="cuda")
+        second = torch.ones(2).to(SECOND)
+        assert (first[None] + second.to(first)).device == FIRST
+        assert first.is_cuda and not first.cpu().is_cuda
         for mixing in (lambda: first + second, lambda: torch.stack([first, second]), lambda: first * torch.ones(2)):
             with pytest.raises(RuntimeError, match="on one device"):
                 mixing()
+        for unsupported in (first.numpy, lambda: np.asarray(first), lambda: first.long() @ first.long()):
+            with pytest.raises(TypeError):
+                unsupported()
 
 
 @pytest.mark.every_family
-def test_every_family_loads_and_explains(tiny, family, spread):
+def test_every_family_loads_and_explains(tiny, family, on_gpus):
     alone = Study(tiny(family), device="cpu")
     expected = alone.explain(PROMPT, plan_for(alone))
-    study = spread(tiny(family))
-    found = study.explain(PROMPT, plan_for(study))
-    assert devices_of(setup_of(study).runner.model) == [FIRST, SECOND, SECOND]
+    with on_gpus(2):
+        study = Study(tiny(family), device="cuda")
+        found = study.explain(PROMPT, plan_for(study))
+        runner = setup_of(study).runner
+        assert devices_of(runner.model) == [FIRST, SECOND, SECOND]
+        assert not runner.on_cpu and runner.model.device_label == f"{NAME}, {NAME}"
     np.testing.assert_allclose(found.parts["value"], expected.parts["value"], atol=1e-4)
     np.testing.assert_allclose(found.gradient.heads, expected.gradient.heads, atol=1e-3)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "dtype"), [("gpt2", "int8"), ("llama", "float32"), ("gemma2", "float32")])
-def test_every_result_that_a_gpu_is_checked_on(tiny, spread, name, dtype):
-    expected = figures_of(Study(tiny(name), small_task(1), device="cpu", dtype=dtype))
-    for result, values in figures_of(spread(tiny(name), dtype)).items():
-        np.testing.assert_allclose(values, expected[result], atol=2e-3, err_msg=result)
+@pytest.mark.parametrize(
+    ("name", "dtype", "gpus", "calls"),
+    [
+        ("gpt2", "float32", 1, "every analysis"),
+        ("gpt2", "float32", 2, "every analysis"),
+        ("gpt2", "float32", 2, "experiments"),
+        ("llama", "int8", 2, "by family"),
+        ("gemma2", "float32", 2, "by family"),
+    ],
+)
+def test_results_on_gpus_equal_the_cpus(tiny, small_grids, name, dtype, gpus, calls):
+    task, expected = on_the_cpu(tiny(name), dtype, calls)
+    assert [path for path in expected if path.endswith("refused")] == ["circuit.refused"] * (name == "gemma2")
+    with simulated_gpus(gpus):
+        assert not differences(results_on(tiny(name), task, "cuda", dtype, CALLS[calls]), expected, ALLOWED)
 
 
-def test_the_lens_gets_every_layers_weights_on_its_own_device(tiny, spread):
-    runner = setup_of(spread(tiny("llama"))).runner
-    model = runner.model
-    logits = runner.call(lambda: runner.lens(torch.stack([model.neuron_weights(layer)[0] for layer in range(3)])))
+def test_a_gpu_from_ampere_on_multiplies_in_bfloat16(tiny, on_gpus, monkeypatch):
+    monkeypatch.setattr(arithmetic, "is_fast_in_bfloat16", is_fast_in_bfloat16)
+    monkeypatch.setattr(arithmetic, "ALLOWED_SHIFT", 10.0)
+    expected = Study(tiny("llama"), device="cpu").explain(PROMPT, against="(").margin
+    with on_gpus(1):
+        found = Study(tiny("llama"), device="cuda", dtype="bfloat16").explain(PROMPT, against="(")
+    assert found.provenance["arithmetic"] == "bfloat16"
+    assert found.margin == pytest.approx(expected, abs=0.3)
+
+
+def test_the_lens_gets_every_layers_weights_on_its_own_device(tiny, on_gpus):
+    with on_gpus(2):
+        runner = setup_of(Study(tiny("llama"), device="cuda")).runner
+        model = runner.model
+        logits = runner.call(lambda: runner.lens(torch.stack([model.neuron_weights(layer)[0] for layer in range(3)])))
     assert logits.shape == (3, model.sizes.vocabulary)
 
 
-def test_a_random_network_is_spread_too(tiny, spread):
-    setup = setup_of(spread(tiny()))
-    model = shared_weights(setup.weights.source, "auto", "float32", setup.store, random_seed=0).load().model
-    assert devices_of(model) == [FIRST, SECOND, SECOND]
+def test_a_random_network_is_spread_too(tiny, on_gpus):
+    with on_gpus(2):
+        setup = setup_of(Study(tiny(), device="cuda"))
+        model = shared_weights(setup.weights.source, "cuda", "float32", setup.store, random_seed=0).load().model
+        assert devices_of(model) == [FIRST, SECOND, SECOND]
 
 
-def test_an_adapter_is_merged_on_its_way_to_the_devices(tiny, spread, tmp_path):
+def test_an_adapter_is_merged_on_its_way_to_the_devices(tiny, on_gpus, tmp_path):
     write_adapter(tmp_path / "adapter", tiny("llama"))
-    expected = Study(tmp_path / "adapter").explain(PROMPT).margin
-    assert spread(tmp_path / "adapter").explain(PROMPT).margin == pytest.approx(expected, abs=1e-4)
+    expected = Study(tmp_path / "adapter", device="cpu").explain(PROMPT).margin
+    with on_gpus(2):
+        assert Study(tmp_path / "adapter", device="cuda").explain(PROMPT).margin == pytest.approx(expected, abs=1e-4)
+
+
+def precision():
+    return torch.backends.cuda.matmul.fp32_precision, torch.backends.mkldnn.matmul.fp32_precision
+
+
+@pytest.fixture
+def usual_precision():
+    usual = precision()
+    yield
+    torch.set_float32_matmul_precision("highest")
+    torch.backends.cuda.matmul.fp32_precision, torch.backends.mkldnn.matmul.fp32_precision = usual
+
+
+@pytest.mark.parametrize(
+    "switch_on",
+    [
+        lambda: torch.set_float32_matmul_precision("medium"),
+        lambda: setattr(torch.backends.cuda.matmul, "allow_tf32", True),
+        lambda: setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32"),
+    ],
+)
+def test_tf32_from_outside_changes_no_result_and_is_left_on(tiny, on_gpus, usual_precision, switch_on):
+    expected = Study(tiny(), device="cpu").explain(PROMPT)
+    switch_on()
+    theirs = precision()
+    with on_gpus(1):
+        found = Study(tiny(), device="cuda").explain(PROMPT)
+        nearly_one = torch.full((1, 1), 1.0001, device=FIRST)
+        assert float(nearly_one @ nearly_one) == 1
+    assert precision() == theirs
+    np.testing.assert_allclose(found.parts["value"], expected.parts["value"], atol=1e-5)
+
+
+def test_the_precision_stays_pinned_until_the_last_thread_leaves(monkeypatch):
+    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+    entered = threading.Event()
+    may_leave = threading.Event()
+
+    def load():
+        with exact_float32():
+            entered.set()
+            may_leave.wait(30)
+
+    with exact_float32():
+        (loading := threading.Thread(target=load)).start()
+        entered.wait(30)
+    assert precision()[0] == "ieee"
+    may_leave.set()
+    loading.join()
+    assert precision()[0] == "tf32"

@@ -10,9 +10,9 @@ def test_a_first_chunk_tells_the_time_of_prompts_that_share_their_starts(setup, 
     runner, clock = setup.runner, [0]
     forward = runner.model.forward
 
-    def counting(batch, **options):
+    def counting(batch, *arguments, **options):
         clock[0] += batch.tokens.size
-        return forward(batch, **options)
+        return forward(batch, *arguments, **options)
 
     monkeypatch.setattr(runner.model, "forward", counting)
     monkeypatch.setattr(runner, "chunk_tokens", 40)

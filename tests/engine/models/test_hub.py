@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import huggingface_hub
 import pytest
+import transformers
 from huggingface_hub import constants
 from safetensors.torch import load_file
 
@@ -34,7 +35,7 @@ def hub(tiny, tmp_path, monkeypatch):
 
     # (repository, branch) -> its commit and its files.
     branches = {(NAME, "main"): (REVISION, files_in(tiny()))}
-    state = SimpleNamespace(fetched=[], cut=False, requests=0, xet=False)
+    state = SimpleNamespace(fetched=[], cut=False, requests=0, xet=False, refusal=None)
     state.add = lambda name, branch, commit, folder: branches.update({(name, branch): (commit, files_in(folder))})
 
     class Handler(BaseHTTPRequestHandler):
@@ -45,7 +46,9 @@ def hub(tiny, tmp_path, monkeypatch):
             own = {branch: each for (owner, branch), each in branches.items() if owner == repository}
             commit, files = (own | {each[0]: each for each in own.values()}).get(asked or "main", ("", {}))
             status, headers, body = 200, {"X-Repo-Commit": commit}, b"{}"
-            if not own:
+            if state.refusal:
+                status, headers = state.refusal, {}
+            elif not own:
                 status, headers = 401, {"X-Error-Code": "GatedRepo" if "gated" in self.path else "RepoNotFound"}
             elif not commit:
                 status, headers = 404, {"X-Error-Code": "RevisionNotFound"}
@@ -72,7 +75,7 @@ def hub(tiny, tmp_path, monkeypatch):
             pass
 
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
 
     def point_at(port):
         url = f"http://127.0.0.1:{port}"
@@ -146,6 +149,40 @@ def test_no_network(hub):
         hub.point_at(closed.getsockname()[1])
         with pytest.raises(RasteerError, match="network is down"):
             Study(NAME)
+
+
+@pytest.mark.parametrize("is_opened", [False, True], ids=["config", "weights"])
+@pytest.mark.parametrize(("status", "words"), [(429, "rate limit"), (503, "server has an error"), (0, "offline mode")])
+def test_a_rate_limit_a_servers_error_and_offline_mode_are_each_named(hub, monkeypatch, status, words, is_opened):
+    study = Study(NAME) if is_opened else None
+    hub.refusal = status
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", not status)
+    with pytest.raises(RasteerError, match=words):
+        (study or Study(NAME)).explain("f(1")
+
+
+@pytest.mark.parametrize(
+    ("config", "words"),
+    [
+        (transformers.Qwen3_5Config, "linear_attention layers"),
+        (transformers.Gemma4Config, "rescales the residual stream"),
+        (transformers.GptOssConfig, "mixture of experts"),
+        (transformers.RecurrentGemmaConfig, "not a stack of attention heads"),
+        # A config that leaves its layers' kinds to transformers shows them only once it is built.
+        (lambda: edited(transformers.Qwen3_5TextConfig(), layer_types=None), "it is a stack of attention heads"),
+    ],
+)
+def test_what_the_config_tells_is_refused_before_the_download(hub, tiny, tmp_path, config, words):
+    folder = shutil.copytree(tiny(), tmp_path / "published")
+    (folder / "config.json").write_text(json.dumps(config().to_dict()))
+    hub.add(NAME, "main", REVISION, folder)
+    with pytest.raises(RasteerError, match=words):
+        Study(NAME, dtype="float32").explain("f(1")
+    assert hub.fetched == ["config.json"]
+
+
+def edited(config, **changes):
+    return SimpleNamespace(to_dict=lambda: config.to_dict() | changes)
 
 
 @pytest.mark.parametrize("short_of", ["memory", "disk"])

@@ -14,7 +14,6 @@ from tokenizers import decoders, models, normalizers
 from rasteer_core import Plan, RasteerError, Study
 from rasteer_core.engine.models import kernels
 from rasteer_core.engine.models.checks import check_parts_sum
-from rasteer_core.engine.models.facts import ModelWarning
 from rasteer_core.engine.models.tokenizer import Tokenizer
 from rasteer_core.study import setup_of
 from tests.forwards import next_logits
@@ -29,6 +28,7 @@ from tests.tiny import edit_json
         ("checkpoints._from_pretrained", RuntimeError("DefaultCPUAllocator: can't allocate memory")),
         ("checkpoints._from_pretrained", RuntimeError("unable to mmap 9 bytes: Cannot allocate memory (12)")),
         ("checkpoints._from_pretrained", MemoryError()),
+        ("checks.sample_logits", RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate`")),
     ],
 )
 def test_running_out_of_memory_while_loading_is_explained(tiny, tmp_path, monkeypatch, step, error):
@@ -66,13 +66,6 @@ def test_a_tokenizer_that_its_declared_class_spoils_is_read_as_it_is_stored(tiny
     monkeypatch.setattr(transformers.AutoTokenizer, "from_pretrained", lambda *_, **__: spoiled)
     found = Study(folder).explain(text, against="(")
     assert (found.token_ids, found.provenance.get("warnings")) == (expected, None)
-
-
-def test_a_tokenizer_that_loses_text_by_its_own_file_is_told_of(tiny, tmp_path):
-    folder = shutil.copytree(tiny("llama"), tmp_path / "model")
-    edit_json(folder / "tokenizer.json", normalizer={"type": "Replace", "pattern": {"String": " "}, "content": ""})
-    with pytest.warns(ModelWarning, match="does not keep all of a text.*ifx:"):
-        Study(folder).explain("f(1")
 
 
 @pytest.mark.parametrize("onednn", [False, True])
@@ -125,6 +118,14 @@ def edited_copy(tiny, tmp_path, **changes):
         ({"model_type": "gemma3_text", "use_bidirectional_attention": True}, "left to right"),
         ({"model_type": None}, "no model_type"),
         ({"quantization_config": {"bits": 4}}, "quantized"),
+        ({"model_type": "gpt_oss", "num_local_experts": 32, "quantization_config": {"quant_method": "mxfp4"}}, "experts"),
+        ({"model_type": "qwen3_5", "text_config": {"layer_types": ["linear_attention"]}}, "has linear_attention layers"),
+        ({"model_type": "falcon_h1", "mamba_d_state": 8}, "has mamba layers"),
+        ({"model_type": "gemma4", "text_config": {"use_bidirectional_attention": "vision"}}, "rescales the residual"),
+        ({"model_type": "granite", "residual_multiplier": 0.22}, "the setting residual_multiplier"),
+        ({"model_type": "cohere", "logit_scale": 0.0625}, "the setting logit_scale"),
+        ({"model_type": "bloom"}, "ALiBi"),
+        ({"model_type": "bert", "architectures": ["BertForMaskedLM"]}, "left to right"),
         ({"hidden_size": None}, "valid size"),
     ],
 )

@@ -9,14 +9,15 @@ import transformers
 from safetensors.torch import load_file
 from transformers.pytorch_utils import Conv1D
 
-from benchmarks.gpu_check import figures_of
+from benchmarks.every_analysis import ANALYSES, differences, telling_task
+from benchmarks.gpu_check import ALLOWED, BY_FAMILY, results_on
 from rasteer_core import Study
 from rasteer_core.engine.models import arithmetic, settling, storage
 from rasteer_core.engine.models.facts import warnings_about
 from rasteer_core.engine.weights import shared_weights
 from rasteer_core.study import setup_of
 from tests.reference import Reference
-from tests.tiny import PROMPT, logits_of, plan_for, small_task, write_adapter
+from tests.tiny import PROMPT, logits_of, plan_for, write_adapter
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasteer_core.engine.models.facts.ModelWarning")
 
@@ -68,11 +69,12 @@ def test_bfloat16_is_float32_arithmetic_on_the_rounded_weights(tiny, family, tmp
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["gpt2", "phi3"])
-def test_every_result_in_int8_is_that_of_the_rounded_weights(tiny, tmp_path, name):
-    expected = figures_of(Study(rounded_copy(tiny(name), tmp_path / "rounded", "int8"), small_task(1)))
-    for result, values in figures_of(Study(tiny(name), small_task(1), dtype="int8")).items():
-        np.testing.assert_allclose(values, expected[result], atol=2e-3, err_msg=result)
+@pytest.mark.parametrize(("name", "calls"), [("gpt2", ANALYSES), ("phi3", BY_FAMILY)], ids=["gpt2", "phi3"])
+def test_every_result_in_int8_is_that_of_the_rounded_weights(tiny, tmp_path, name, calls):
+    task = telling_task(tiny(name))
+    calls = {name: call for name, call in calls.items() if name != "export"}  # it copies the stored weights
+    expected = results_on(rounded_copy(tiny(name), tmp_path / "rounded", "int8"), task, "cpu", "float32", calls)
+    assert not differences(results_on(tiny(name), task, "cpu", "int8", calls), expected, ALLOWED)
 
 
 def test_a_product_in_tiles_has_the_plain_gradient_and_keeps_no_wide_copy(monkeypatch):

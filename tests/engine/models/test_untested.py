@@ -47,8 +47,8 @@ def test_a_bridged_family_loads_marked_and_gives_true_numbers(tmp_path, kind, fi
 @pytest.mark.parametrize(
     ("kind", "fields", "words"),
     [
-        ("granite", {"residual_multiplier": 0.22, "logits_scaling": 8.0}, "heads and neurons sum to the logits"),
-        ("bloom", {}, "fails the check that"),  # its positions come from the mask
+        ("modernbert-decoder", {}, "heads and neurons sum to the logits"),  # it has a layer after its last norm
+        ("opt", {}, "it has 3 layers of 3072 neurons"),
         ("bert", {}, "logits equal the plain model's"),  # it reads both ways
         ("helium", {"head_dim": 8}, "TransformerLens cannot load"),
     ],

@@ -24,8 +24,8 @@ def test_its_results_open_without_the_weights(tiny, tmp_path, task_file, monkeyp
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
     shutil.rmtree(model)
     monkeypatch.setenv("RASTEER_CACHE", str(tmp_path / "laptop"))
-    import_bundle(open_store(), tmp_path / "results.zip")
-    study = Study(model, task_file)
+    name, _ = import_bundle(open_store(), tmp_path / "results.zip")
+    study = Study(name, task_file)
     assert len(study.scan().rank().table) >= 12
     assert len(study.evaluate().before) == 4
     assert not setup_of(study).weights.loaded

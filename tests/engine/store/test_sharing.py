@@ -34,6 +34,7 @@ def bytes_in(bundle):
 def folder(tiny, tmp_path):
     folder = shutil.copytree(tiny(), tmp_path / f"{SECRET}-home" / "model")
     edit_json(folder / "config.json", _name_or_path=f"/{SECRET}-runs/first")
+    (folder / "chat_template.jinja").write_text(f"You work for {SECRET}. {{{{ messages }}}}")
     return folder
 
 
