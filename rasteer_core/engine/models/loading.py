@@ -17,7 +17,7 @@ from rasteer_core.engine.models.checks import Comparison, ThoroughComparison, ch
 from rasteer_core.engine.models.facts import Facts
 from rasteer_core.engine.models.model import Model
 from rasteer_core.engine.models.modules import Modules
-from rasteer_core.engine.models.placement import Placement, is_out_of_memory
+from rasteer_core.engine.models.placement import Placement, free_memory, is_out_of_memory, needed_bytes
 from rasteer_core.engine.models.source import Source
 from rasteer_core.engine.models.tokenizer import Tokenizer
 from rasteer_core.errors import OutOfMemoryError, RasteerError
@@ -59,7 +59,9 @@ def load_model(
         if random_seed is None:
             plain, unused = load_plain(source, folder, deferred=deferred)
         else:
-            plain = random_plain(source, folder, random_seed, deferred=deferred)
+            # Drawn a matrix at a time it is another network, so a GPU gets the CPU's wherever the CPU could hold that.
+            fits_whole = placement.dtype == "float32" and needed_bytes(source.sizes, "float32") <= free_memory("cpu")
+            plain = random_plain(source, folder, random_seed, deferred=deferred and not fits_whole)
             unused = []
         if source.merged and random_seed is not None and len(raw_tokenizer) > source.sizes.vocabulary:
             plain.resize_token_embeddings(len(raw_tokenizer), mean_resizing=False)
