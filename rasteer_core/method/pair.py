@@ -24,16 +24,6 @@ class Pair(NamedTuple):
     def lines_up(self) -> bool:
         return len(self.clean) == len(self.counterfactual)
 
-    @property
-    def shift(self) -> int:
-        """A position takes the counterfactual's value from this much further on."""
-        return len(self.counterfactual) - len(self.clean)
-
-    @property
-    def start(self) -> int:
-        """The first position that is patched."""
-        return self.patch(()).positions.start
-
     def patch(self, sites: Iterable[Site], positions: range | None = None) -> Replacement:
         """These sites take their counterfactual values: by default, at every position that has one."""
         fed = self.deciding.fed

@@ -191,7 +191,7 @@ def _measure(setup: Setup, removal: Removal) -> Ablation:
         if removal.replacement == MEAN:
             return [Replacement(sites, mean, span) for mean, span in zip(means, spans, strict=True)]
         if removal.replacement == ZERO:
-            return [Replacement(sites, ZERO_VALUE) if at == EVERY_POSITION else Replacement(sites, ZERO_VALUE, *spans)]
+            return [Replacement(sites, ZERO_VALUE, span) for span in spans]
         return [patch(sites, row.prompt, row.counterfactual or (), None if at == EVERY_POSITION else spans[0])]
 
     def judged(components: Sequence[Component]) -> np.ndarray:

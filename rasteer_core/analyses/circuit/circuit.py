@@ -14,10 +14,11 @@ from rasteer_core.analyses.circuit import figures
 from rasteer_core.analyses.circuit.curve import READABLE, FaithfulnessCurve, measure_curve
 from rasteer_core.analyses.circuit.drawing import draw_graph
 from rasteer_core.analyses.circuit.eap_graph import eap_graph
-from rasteer_core.analyses.circuit.edge_scores import PROMPTS, STEPS, edge_pairs, edge_scores, graph_of, really_lost
+from rasteer_core.analyses.circuit.edge_scores import PROMPTS, STEPS, contrast, edge_scores, graph_of, really_lost
 from rasteer_core.analyses.circuit.graph import Edges, Graph, largest_first
 from rasteer_core.analyses.circuit.paths import live_edges
 from rasteer_core.analyses.common.display import Displayed
+from rasteer_core.analyses.common.pairs import choose_pairs, require_counterfactuals
 from rasteer_core.analyses.common.parts import Charts
 from rasteer_core.analyses.common.query import Query
 from rasteer_core.analyses.common.setup import Result, Setup
@@ -186,20 +187,24 @@ def require_edges(edges: int) -> None:
 
 
 def circuit(setup: Setup, prompts: int = PROMPTS, gradient_steps: int = STEPS) -> Query[Circuit]:
-    scoring = edge_scores(setup, prompts, gradient_steps)
+    require_range("The number of prompts", prompts, 1, 10**6)
+    require_range("The number of steps", gradient_steps, 1, 1000)
     graph = graph_of(setup)
+    require_counterfactuals(setup.task, plus_first=True)
+    setup.task.require_split("train")
 
     def run() -> Circuit:
         with stage("Finding the circuit", 6) as progress:
-            scored = scoring.compute()
-            order = largest_first(scored.scores)
+            contrast(setup, prompts).compute().require_telling(setup)
+            pairs = choose_pairs(setup, ["train"], prompts, plus_first=True)
+            scores = edge_scores(setup, pairs.rows, gradient_steps)
+            order = largest_first(scores)
             progress.advance(1)
             real = really_lost(setup, order[:_CONFIRMED].tolist(), prompts)
             progress.advance(4)
             curve = measure_curve(setup, graph, order, prompts)
-        pairs = edge_pairs(setup, ["train"], prompts)
         notes = [
-            f"Edges were scored on {counted(scored.prompts, 'training prompt')}, with "
+            f"Edges were scored on {counted(len(pairs.rows), 'training prompt')}, with "
             f"{counted(gradient_steps, 'step')} of integrated gradients, and the largest were really cut on the same "
             f"prompts. Faithfulness is from really cutting edges on {counted(curve.held_out, 'held-out prompt')}, with "
             "95% bootstrap intervals.",
@@ -211,10 +216,10 @@ def circuit(setup: Setup, prompts: int = PROMPTS, gradient_steps: int = STEPS) -
             heads=graph.heads,
             parallel=graph.parallel,
             d_model=len(setup.runner.model.modules.final.gain),
-            scores=scored.scores,
+            scores=scores,
             real=real,
             curve=curve.points,
-            prompts=scored.prompts,
+            prompts=len(pairs.rows),
             held_out=curve.held_out,
             notes=notes,
             at_last=pairs.at_last,

@@ -9,10 +9,8 @@ from jaxtyping import Float
 from rasteer_core.analyses.circuit import passes
 from rasteer_core.analyses.circuit.graph import Graph
 from rasteer_core.analyses.common.pairs import (
-    Pairs,
     UnsuitableTaskError,
     choose_pairs,
-    require_counterfactuals,
     side_by_side,
 )
 from rasteer_core.analyses.common.query import Query
@@ -54,13 +52,6 @@ class Contrast(Result):
             )
 
 
-@dataclass(frozen=True, eq=False)
-class EdgeScores(Result):
-    # In the order of the graph's edges.
-    scores: Float[np.ndarray, " edge"]
-    prompts: int
-
-
 @dataclass(frozen=True)
 class CutEdge(Result):
     # The mean margin that is lost, on the prompts that were scored.
@@ -87,12 +78,8 @@ def graph_of(setup: Setup) -> Graph:
     return Graph(setup.shape.layers, setup.shape.heads, parallel)
 
 
-def edge_pairs(setup: Setup, splits: Sequence[str], count: int) -> Pairs:
-    return choose_pairs(setup, splits, count, plus_first=True)
-
-
 def paired_rows(setup: Setup, splits: Sequence[str], count: int) -> list[Row]:
-    return edge_pairs(setup, splits, count).rows
+    return choose_pairs(setup, splits, count, plus_first=True).rows
 
 
 def contrast(setup: Setup, prompts: int = PROMPTS) -> Query[Contrast]:
@@ -105,23 +92,13 @@ def contrast(setup: Setup, prompts: int = PROMPTS) -> Query[Contrast]:
     return setup.query("contrast", {"prompts": prompts, **setup.task.patching_settings}, Contrast, run)
 
 
-def edge_scores(setup: Setup, prompts: int = PROMPTS, steps: int = STEPS) -> Query[EdgeScores]:
-    require_range("The number of prompts", prompts, 1, 10**6)
-    require_range("The number of steps", steps, 1, 1000)
+def edge_scores(setup: Setup, rows: list[Row], steps: int) -> Float[np.ndarray, " edge"]:
+    """In the order of the graph's edges."""
     graph = graph_of(setup)
-    require_counterfactuals(setup.task, plus_first=True)
-    setup.task.require_split("train")
-
-    def run() -> EdgeScores:
-        rows = paired_rows(setup, ["train"], prompts)
-        longest = max(len(row.prompt) + max(map(len, row.prefixes)) for row in rows)
-        passes.edges.require_room(setup.runner.model, graph, longest)
-        contrast(setup, prompts).compute().require_telling(setup)
-        pairs, _ = lazy.pairing.pair_up(setup.runner, rows)
-        return EdgeScores(passes.edges.score_edges(setup.runner, graph, pairs, steps), len(pairs))
-
-    settings = {"prompts": prompts, "steps": steps, **setup.task.patching_settings}
-    return setup.query("edge-scores", settings, EdgeScores, run)
+    longest = max(len(row.prompt) + max(map(len, row.prefixes)) for row in rows)
+    passes.edges.require_room(setup.runner.model, graph, longest)
+    pairs, _ = lazy.pairing.pair_up(setup.runner, rows)
+    return passes.edges.score_edges(setup.runner, graph, pairs, steps)
 
 
 def really_lost(setup: Setup, edges: Sequence[int], prompts: int) -> list[float]:

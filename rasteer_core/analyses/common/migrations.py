@@ -25,7 +25,7 @@ _VERSIONS = {
     **dict.fromkeys(("prediction", "explanation", "inspection"), 3),
     **dict.fromkeys(("outcomes", "generation", "sensitivity", "layer-lens", "interventions", "line", "board-row"), 2),
     **dict.fromkeys(("component-effects", "ablation"), 3),
-    **dict.fromkeys(("baseline", "circuit", "contrast", "cut-edge", "edge-scores", "effects"), 2),
+    **dict.fromkeys(("baseline", "circuit", "contrast", "cut-edge", "effects"), 2),
     **dict.fromkeys(("carrying", "survey"), 2),
 }
 _CORRECTED_FINDINGS = ("verdicts", "guard", "controls", "as-published", "patching", "sensitivity", "direct")
@@ -37,7 +37,7 @@ _JUDGED_PROMPTS = (
 )
 _SAMPLED = (
     *("ablation", "activity", "baseline", "best-plan", "carrying", "circuit", "component-effects", "constants"),
-    *("contrast", "cut-edge", "edge-scores", "effects", "experiment", "fit", "survey"),
+    *("contrast", "cut-edge", "effects", "experiment", "fit", "survey"),
 )
 # In bfloat16, the second release stored these under the keys of the first.
 _KEPT_IN_BFLOAT16 = ("scan", "activity", "fit")

@@ -64,7 +64,8 @@ def side_by_side(tokenizer: Tokenizer, prompt: Tokens, counterfactual: Tokens) -
     """A line of tokens for each, from a little before they part."""
     first = max(0, len(shared_start(prompt, counterfactual)) - 2)
     shown = [tokenizer.texts(tokens[first : first + _SHOWN_TOKENS]) for tokens in (prompt, counterfactual)]
-    columns = [("Prompt", "Counterfactual"), (f"({len(prompt):,} tokens):", f"({len(counterfactual):,} tokens):")]
+    columns: list[tuple[str, ...]] = [("Prompt", "Counterfactual")]
+    columns += [(f"({len(prompt):,} tokens):", f"({len(counterfactual):,} tokens):")]
     columns += [("…", "…")] if first else []
     columns += zip_longest(*([quoted(text) for text in texts] for texts in shown), fillvalue="")
     lines = (" ".join(column[side].ljust(max(map(len, column))) for column in columns) for side in (0, 1))

@@ -246,7 +246,7 @@ def _to_confirm(table: pd.DataFrame) -> list[str]:
     """The largest estimates, and the head at either end, which the sentence will name."""
     by_kind = {kind: table[table["kind"] == kind].set_index("name")["patching"] for kind in _CONFIRMED}
     largest = [name for kind, count in _CONFIRMED.items() for name in by_kind[kind].index[:count]]
-    return list(dict.fromkeys([*largest, by_kind["head"].idxmax(), by_kind["head"].idxmin()]))
+    return list(dict.fromkeys([*largest, str(by_kind["head"].idxmax()), str(by_kind["head"].idxmin())]))
 
 
 def _measure(setup: Setup, prompts: int) -> Effects:

@@ -88,8 +88,8 @@ def against_reliability(table: pd.DataFrame, ranking: pd.DataFrame, effect: str,
     errors = both[f"{effect}_error"].fillna(0)
     reach = padded_range([both[effect] - errors, both[effect] + errors])
     # The sentence names the heads at either end, by their real values where they have them.
-    values = table.set_index("name").loc[both["name"]]
-    values = values["real_patching"].fillna(values[effect]) if effect == "patching" else values[effect]
+    by_head = table.set_index("name").loc[both["name"]]
+    values = by_head["real_patching"].fillna(by_head[effect]) if effect == "patching" else by_head[effect]
     named = dict.fromkeys([values.idxmax(), values.idxmin(), *values.abs().nlargest(_LABELLED).index])
     largest = both.set_index("name").loc[list(named)[:_LABELLED], [metric, effect]].reset_index()
     labels = point_labels(list(largest.itertuples(index=False)), _RELIABILITY, reach, 290)

@@ -75,8 +75,8 @@ def _patched(batch: Batch, pairs: Sequence[Pair], clean: Tape, counterfactual: T
     """What patching would put at each of the batch's tokens. In both runs the pairs lie one after another."""
     if all(pair.lines_up for pair in pairs):
         return counterfactual.before
-    starts = np.array([pair.start for pair in pairs])
-    offsets = np.cumsum([pair.shift for pair in pairs])
+    starts = np.array([pair.patch([]).positions.start for pair in pairs])
+    offsets = np.cumsum([len(pair.counterfactual) - len(pair.clean) for pair in pairs])
     slots = np.flatnonzero(batch.positions[0] >= starts[batch.groups[0]])
     sources = slots + offsets[batch.groups[0, slots]]
     patched = dict(counterfactual.before)
