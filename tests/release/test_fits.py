@@ -47,4 +47,5 @@ def test_a_finding_under_the_releases_recipe_opens_as_outdated(stored, name):
     setup.store.put(setup.key("experiment", settings), old)
     setup.store.forget()
     found = study.experiment(name, quick=True)
-    assert found.table.equals(table) and (found.answer, found.provenance["outdated"]) == ("cannot tell", OUTDATED)
+    assert found.table[list(table)].equals(table)
+    assert (found.answer, found.provenance["outdated"]) == ("cannot tell", OUTDATED)
