@@ -86,6 +86,8 @@ def test_every_result_plots_and_shows_itself_briefly(tiny, small_grids):
     assert {next(kind for kind in type(result).mro() if kind in RESULTS) for result in results} == RESULTS
     for result in results:
         assert all(result.plot(name).data for name in (None, *result.charts()))
+        assert result.procedure() in result.methods and result.procedure().endswith(".")
+        assert not re.search(r" = |\b[0-9a-f]{16}\b|None", result.methods)
         assert 2 <= len(repr(result).splitlines()) <= 12
     for result in (study, *results):
         assert "<table" in result._repr_html_() and not re.search("<i>|<b>f", result._repr_html_())

@@ -20,10 +20,6 @@ def panels_across(figure: go.Figure) -> int:
     return len({tuple(layout[axis].get("domain", (0, 1))) for axis in layout if axis.startswith("xaxis")})
 
 
-def is_side_by_side(figure: go.Figure) -> bool:
-    return panels_across(figure) > 1
-
-
 def stacked(figure: go.Figure, columns: int = 1) -> go.Figure:
     """The figure's panels in this many columns. Each row has its own axis labels."""
     spec = figure.to_dict()

@@ -7,8 +7,8 @@ from textwrap import wrap
 import pandas as pd
 import plotly.graph_objects as go
 
+from rasteer_core.analyses.common.parts import Charts
 from rasteer_core.analyses.scan.figures import shape_of_heads
-from rasteer_core.components import Shape
 from rasteer_core.drawing import style
 from rasteer_core.drawing.style import Chart, finish, head_grid, interval_bars, panels, signed_head_maps, translucent
 from rasteer_core.experiments.series import PLACES, is_curve, series_label
@@ -30,7 +30,7 @@ _CONTROLS = (
 )
 # Colour tells the series apart, and these do so again in print and for a reader who cannot see it.
 _DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
-_SYMBOLS = ("circle", "diamond", "square", "triangle-up", "x", "triangle-down", "star", "cross")
+_SYMBOLS = ("circle", "diamond", "square", "triangle-up", "x", "triangle-down", "star", "cross", "hexagon")
 _ANSWER_CHARTS = ("means", "counts")
 
 
@@ -121,7 +121,7 @@ def answer_bars(name: str, table: pd.DataFrame, colours: Mapping[str, str], meas
         )
         longest = (table["high"] if is_share else ends).max() or 1
         figure.update_xaxes(range=[0, 1.35 * longest], showticklabels=False, showgrid=False, **place)
-    what = f"{measure}, with 95% intervals" if is_share else "How many are reliable on some sub-task"
+    what = f"{measure},<br>with 95% intervals" if is_share else "Reliable on some sub-task"
     figure.update_xaxes(title_text=what, col=(len(groups) + 1) // 2)
     figure.update_yaxes(type="category", autorange="reversed")
     return finish(name, figure, table, 130 + 38 * table["series"].nunique(), showlegend=False)
@@ -146,8 +146,8 @@ def faithfulness_curve(table: pd.DataFrame) -> Chart:
     return finish("faithfulness", figure, table, 320, showlegend=False)
 
 
-def effect_map(table: pd.DataFrame, shape: Shape | None = None) -> Chart:
-    grid = head_grid(table.set_index("name")["effect"], shape or shape_of_heads(table["name"]))
+def effect_map(table: pd.DataFrame) -> Chart:
+    grid = head_grid(table.set_index("name")["effect"], shape_of_heads(table["name"]))
     return signed_head_maps("effects", {"Effect of patching": grid}, "Effect")
 
 
@@ -179,17 +179,17 @@ def accuracy_against_cost(methods: pd.DataFrame) -> Chart:
 
 
 def finding_charts(
-    table: pd.DataFrame, details: Mapping[str, pd.DataFrame], measure: str, shape: Shape | None = None
+    table: pd.DataFrame, details: Mapping[str, pd.DataFrame], measure: str
 ) -> list[Chart]:
     charts = [accuracy_curves(table, measure) if is_curve(table) else accuracy_groups(table, measure)]
     if "methods" in details:
         charts.insert(0, accuracy_against_cost(details["methods"]))
     if "effects" in details:
-        charts += [effect_map(details["effects"], shape), faithfulness_curve(details["faithfulness"])]
+        charts += [effect_map(details["effects"]), faithfulness_curve(details["faithfulness"])]
     colours = series_colours(table)
     return charts + [answer_bars(name, details[name], colours, measure) for name in _ANSWER_CHARTS if name in details]
 
 
-def answer_first(charts: list[Chart]) -> list[Chart]:
+def answer_first(charts: Charts) -> list[Chart]:
     """For a page, where the figure under a headline should be the one that holds its numbers."""
-    return sorted(charts, key=lambda chart: chart.name not in _ANSWER_CHARTS)
+    return [charts[name]() for name in sorted(charts, key=lambda name: name not in _ANSWER_CHARTS)]

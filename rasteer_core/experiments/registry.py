@@ -57,7 +57,7 @@ def run_experiment(trial: Trial, name: str) -> Query[Finding]:
     # Without the weights, what a release stored still opens.
     if (reason := experiment.obstacle(task)) and (trial.setup.weights.at_hand or not measured.stored()):
         raise RasteerError(f"{name} cannot run on {task.name}. {reason} Use another task, such as parentheses.")
-    return _answered(name, described(trial, experiment.procedure, measured))
+    return described(trial, experiment.procedure, measured, name)
 
 
 def finding_query(trial: Trial, name: str, options: dict[str, Any], compute: Callable[[], Finding]) -> Query[Finding]:
@@ -76,15 +76,12 @@ def finding_query(trial: Trial, name: str, options: dict[str, Any], compute: Cal
 
 
 @derived
-def described(trial: Trial, procedure: str, measured: Query[Finding]) -> Derivation[Finding]:
+def described(trial: Trial, procedure: str, measured: Query[Finding], name: str | None = None) -> Derivation[Finding]:
+    """With its design, and the answer of the experiment that is named."""
     found = yield from measured
     notes = [note for note in found.notes if not note.startswith((trial.effort.label, SIZES))]
-    return replace(found, design=" ".join([trial.filled(procedure, found.table), *notes]))
-
-
-@derived
-def _answered(name: str, measured: Query[Finding]) -> Derivation[Finding]:
-    return EXPERIMENTS[name].answer((yield from measured))
+    found = replace(found, design=" ".join([trial.filled(procedure, found.table), *notes]))
+    return EXPERIMENTS[name].answer(found) if name else found
 
 
 def announce(trial: Trial, costs: list[Cost]) -> None:

@@ -13,7 +13,7 @@ from rasteer_core.drawing.style import Chart
 from rasteer_core.engine.progress import steps
 from rasteer_core.errors import RasteerError
 from rasteer_core.experiments.answering import RULE
-from rasteer_core.experiments.figures import answer_first, finding_charts
+from rasteer_core.experiments.figures import answer_first
 from rasteer_core.experiments.finding import Finding
 from rasteer_core.experiments.paper import CITATION, beside_the_paper
 from rasteer_core.experiments.registry import EXPERIMENTS, QUESTIONS, REPORTED, run_experiment, unsuited
@@ -64,7 +64,7 @@ def write_report(trial: Trial, out: str | Path) -> Path:
             left_out[name] = str(error)
             continue
         tables[name] = finding.table
-        sections[name] = _section(trial, name, finding)
+        sections[name] = _section(name, finding)
         files |= {file: to_csv(table, finding.provenance) for file, table in _tables(name, finding).items()}
     paper = beside_the_paper(
         ranking, outcomes(setup, UNSTEERED, "test").compute(), tables.get("top-k"), tables.get("arithmetic")
@@ -106,9 +106,9 @@ def _tables(name: str, finding: Finding) -> dict[str, pd.DataFrame]:
     return {f"{name}.csv": finding.table} | {f"{name}-{title}.csv": table for title, table in finding.details.items()}
 
 
-def _section(trial: Trial, name: str, finding: Finding) -> dict[str, Any]:
+def _section(name: str, finding: Finding) -> dict[str, Any]:
     tables = {file: plain_table(table) for file, table in _tables(name, finding).items()}
-    charts = answer_first(finding_charts(finding.table, finding.details, finding.measure, trial.setup.shape))
+    charts = answer_first(finding.charts())
     figures = [_drawn(chart, finding.provenance) for chart in charts]
     return {"experiment": EXPERIMENTS[name], "finding": finding, "figures": figures, "tables": tables}
 

@@ -103,7 +103,7 @@ def _methods_table(methods: pd.DataFrame) -> pd.DataFrame:
     def with_interval(*columns: str) -> list[str]:
         return [f"{share:.1%} ({low:.1%} – {high:.1%})" for share, low, high in methods[list(columns)].to_numpy()]
 
-    shown = methods[["series", "setting"]].copy()
+    shown = methods[["series"]].copy()
     for place, title in (PLACES | {AMONG_CANDIDATES: "On real code, among the closers"}).items():
         if place in methods:
             shown[f"accuracy {title.lower()}"] = with_interval(place, f"{place}_low", f"{place}_high")
@@ -115,4 +115,4 @@ def _methods_table(methods: pd.DataFrame) -> pd.DataFrame:
         shown["closes a bracket too early"] = with_interval("early_closes", "early_low", "early_high")
     shown["numbers learned"] = methods["numbers"].map("{:,}".format)
     shown["seconds to choose"] = methods["seconds"].map("{:.0f}".format)
-    return shown
+    return shown.assign(setting=methods["setting"])

@@ -12,7 +12,7 @@ from rasteer_core.dashboard.panels.widgets import chart, csv_button, heading, le
 from rasteer_core.dashboard.state.visit import Visit
 from rasteer_core.experiments.definitions import humaneval
 from rasteer_core.experiments.experiment import estimate_seconds
-from rasteer_core.experiments.figures import answer_first, finding_charts
+from rasteer_core.experiments.figures import answer_first
 from rasteer_core.experiments.finding import Finding
 from rasteer_core.experiments.paper import HUMANEVAL as PAPERS_PASS_RATES
 from rasteer_core.experiments.registry import EXPERIMENTS, HUMANEVAL, QUESTIONS, run_experiment, unsuited
@@ -63,8 +63,9 @@ def experiment_panel(visit: Visit, name: str) -> None:
     )
     trial = Trial(setup, effort_of(visit.view.quick), visit.scoring, plan if is_given else None)
     query = run_experiment(trial, name)
-    found = query.stored()
-    if found is None:
+    if (found := query.stored()) is not None:
+        visit.jobs.let_go(query.key)  # so that no notice points to what is on the page
+    else:
         lead(experiment.question)
         note(f"{experiment.origin}. {trial.effort.label}")
         # The random network is a second copy of the weights, and the others would hold the room up for long.
@@ -75,14 +76,14 @@ def experiment_panel(visit: Visit, name: str) -> None:
             note(f"It should take about {duration_label(seconds)} here, or less if parts are cached.")
             found = visit.later(experiment.title, query, button="Run", keep=True, live=_rows_so_far)
     if found is not None:
-        _finding(visit, name, found)
+        _finding(name, found)
 
 
 def _rows_so_far(rows: pd.DataFrame) -> None:
-    st.dataframe(plain_table(rows), hide_index=True)
+    st.dataframe(plain_table(rows), hide_index=True, key=f"{len(rows)} rows")  # a new key refits the columns
 
 
-def _finding(visit: Visit, name: str, found: Finding) -> None:
+def _finding(name: str, found: Finding) -> None:
     experiment = EXPERIMENTS[name]
     heading(experiment.question, *_TERMS)
     lead(found.headline)
@@ -92,7 +93,7 @@ def _finding(visit: Visit, name: str, found: Finding) -> None:
         if title in details:
             heading(table_title(title))
             worded_table(title, details.pop(title), found.provenance)
-    charts = answer_first(finding_charts(found.table, found.details, found.measure, visit.setup.shape))
+    charts = answer_first(found.charts())
     for figure in charts[:_FIGURES_SHOWN]:
         chart(figure, found.provenance)
     note(" ".join([f"{experiment.origin}.", *found.notes]))

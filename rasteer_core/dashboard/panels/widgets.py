@@ -10,7 +10,7 @@ import streamlit as st
 from rasteer_core.analyses.mechanism.component_tuning import describer
 from rasteer_core.dashboard.remedies import with_page_remedies
 from rasteer_core.dashboard.state.visit import current_visit
-from rasteer_core.drawing.adapting import is_side_by_side, reworded, stacked
+from rasteer_core.drawing.adapting import panels_across, reworded, stacked
 from rasteer_core.drawing.style import AGAINST, FOR, Chart, captioned, described, translucent
 from rasteer_core.errors import RasteerError
 from rasteer_core.tasks.titles import has_coded_subtasks, spell_subtasks
@@ -88,7 +88,7 @@ def chart(
     figure = captioned(found, caption(found.name, provenance))
     if has_coded_subtasks(current_visit().view.task):
         figure = reworded(figure, in_page_words)
-    if is_narrow() and is_side_by_side(figure):
+    if is_narrow() and panels_across(figure) > 1:
         figure = stacked(figure)
     config = {
         "displayModeBar": True,

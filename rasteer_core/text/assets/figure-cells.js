@@ -35,15 +35,23 @@ window.exportsCells ??= (() => {
     const layout = image.closest(".js-plotly-plot")._fullLayout;
     const { xaxis, yaxis } = layout._plots[trace.xaxis + trace.yaxis];
     const colourOf = scaleOf(trace);
-    const cells = z.flatMap((row, up) => Array.from(row, (value, across) => {
-      if (!Number.isFinite(value)) return "";
+    const cells = made("g", { class: "cells" });
+    z.forEach((row, up) => row.forEach((value, across) => {
+      if (!Number.isFinite(value)) return;
       const [left, width] = span(xaxis, x, across, trace.xgap ?? 0);
       const [top, height] = span(yaxis, y, up, trace.ygap ?? 0);
       const [red, green, blue, alpha] = colourOf(value);
-      const fill = `fill="rgb(${[red, green, blue].map(Math.round)})" fill-opacity="${alpha.toFixed(3)}"`;
-      return `<rect x="${left}" y="${top}" width="${width}" height="${height}" ${fill}/>`;
+      const fill = `rgb(${[red, green, blue].map(Math.round)})`;
+      cells.append(made("rect", { x: left, y: top, width, height, fill, "fill-opacity": alpha.toFixed(3) }));
     }));
-    image.outerHTML = `<g class="cells">${cells.join("")}</g>`;
+    image.replaceWith(cells);
+  }
+
+  // Not from markup: Streamlit drops any script that holds a tag.
+  function made(tag, attributes) {
+    const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
+    for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+    return element;
   }
 
   const serialise = XMLSerializer.prototype.serializeToString;

@@ -2,7 +2,8 @@
 // below a figure press it with their own format, since Streamlit keeps Plotly itself out of reach.
 window.savesFigures ??= (() => {
   const figure = "[class*=st-key-figure-]";
-  document.head.insertAdjacentHTML("beforeend", `<style>${figure} .modebar-container { display: none }</style>`);
+  const style = document.head.appendChild(document.createElement("style"));
+  style.textContent = `${figure} .modebar-container { display: none }`;
   document.addEventListener("click", ({ target }) => {
     const button = target.closest(".save-png, .save-svg");
     const plot = button?.closest(figure).querySelector(".js-plotly-plot");
