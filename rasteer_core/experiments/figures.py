@@ -178,9 +178,7 @@ def accuracy_against_cost(methods: pd.DataFrame) -> Chart:
     return finish("accuracy-against-cost", figure, methods, 440, top=90, showlegend=True)
 
 
-def finding_charts(
-    table: pd.DataFrame, details: Mapping[str, pd.DataFrame], measure: str
-) -> list[Chart]:
+def finding_charts(table: pd.DataFrame, details: Mapping[str, pd.DataFrame], measure: str) -> list[Chart]:
     charts = [accuracy_curves(table, measure) if is_curve(table) else accuracy_groups(table, measure)]
     if "methods" in details:
         charts.insert(0, accuracy_against_cost(details["methods"]))

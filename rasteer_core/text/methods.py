@@ -49,10 +49,8 @@ def _about_task(provenance: Mapping[str, Any]) -> list[str]:
         sentences.append("Prompts went through the model's chat template, and the answer began the reply.")
     if date := provenance.get("settings", {}).get("chat_date"):
         sentences.append(f"Any date in that template was fixed at {date}.")
-    if task.get("measure") == "forced choice":
-        sentences.append("A prompt counted as right if a right answer was likelier than every wrong one offered.")
-    elif "measure" in task:
-        sentences.append("A prompt counted as right if the model's greedy answer was (top-1).")
+    if "measure" in task:
+        sentences.append(f"The task's measure of accuracy is {task['measure']}.")
     return sentences
 
 

@@ -37,5 +37,5 @@ def run(arguments: Namespace) -> Output:
     notes = [found.sentence] if found.is_steered or found.has_brackets else []
     if not arguments.json:
         print(flush=True)
-    names = ("text", "unsteered_text", "first_difference", "balanced", "guarded_steps", "provenance")
+    names = ("text", "unsteered_text", "first_difference", "balanced", "guarded_steps", "methods", "provenance")
     return Output({name: getattr(found, name) for name in names}, [], notes)

@@ -36,7 +36,10 @@ def run(arguments: Namespace) -> Output:
         found = study_of(arguments).humaneval(plan, **options)
     runs = records(found.table)
     fields = {"pass@1": runs[-1]["pass@1"], "problems": runs[-1]["problems"], "runs": runs}
-    return Output(fields | {"grades": records(found.grades), "methods": found.methods, "provenance": found.provenance}, [found.table])
+    return Output(
+        fields | {"grades": records(found.grades), "methods": found.methods, "provenance": found.provenance},
+        [found.table],
+    )
 
 
 def _scored_file(arguments: Namespace) -> HumanEval:

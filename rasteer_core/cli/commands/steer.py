@@ -105,5 +105,7 @@ def tested(study: Study, plan: Plan, arguments: Namespace, warnings: list[str]) 
         shown += ["Perplexity on held-out text:", cost, *([] if early is None else [early_sentence(early)])]
     table = table.rename(columns={"subtask": by or "subtask"})
     return Output(
-        fields | {"warnings": warnings, "provenance": found.provenance}, [" ".join(lead), table, *shown], warnings
+        fields | {"warnings": warnings, "methods": found.methods, "provenance": found.provenance},
+        [" ".join(lead), table, *shown],
+        warnings,
     )
