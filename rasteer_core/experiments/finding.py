@@ -80,5 +80,7 @@ class Finding(Displayed, Result):
 
 
 def measure_of(table: pd.DataFrame) -> str:
-    """A table of forced choices has top-1 accuracy beside them."""
-    return FORCED_CHOICE if "top1" in table else TOP_1
+    """A table of forced choices has top-1 accuracy beside them. The other templates offer no choice."""
+    if "top1" not in table:
+        return TOP_1
+    return FORCED_CHOICE if table["top1"].notna().all() else f"{FORCED_CHOICE} on the task, {TOP_1} elsewhere"

@@ -58,3 +58,10 @@ def test_on_the_task_means_on_the_task_that_was_given(tiny, small_grids, name):
     assert own["accuracy"].tolist() == list(study.evaluate(plan).after.values()) == [0, 1, 0, 0]
     assert found.details["means"].query("where == 'On the task' and series == 'steered'")["accuracy"].item() == 0.25
     assert "parentheses" not in set(found.table["template"])
+
+
+def test_a_forced_choice_is_not_said_of_the_other_templates(tiny, small_grids):
+    task = small_task(1)
+    study = Study(tiny(), replace(task, examples=tuple(replace(row, wrong=("x",)) for row in task.examples)))
+    found = study.experiment("transfer", Plan(setup_of(study).name, {"L0H1": 2.5}), quick=True)
+    assert found.measure == "Test accuracy (forced choice on the task, top-1 elsewhere)"
