@@ -21,6 +21,7 @@ from rasteer_core.intervention import UNSTEERED
 from rasteer_core.study import Study, setup_of
 
 MODELS = ("openai-community/gpt2", "EleutherAI/pythia-160m", "HuggingFaceTB/SmolLM2-135M-Instruct")
+_CUTS = ("Cut: outer `(` → last", "Cut: inner `(`s → last", "Cut: `str`s → last")
 _SHOWN_ROUTES = 4
 _RESAMPLES = 2000
 
@@ -45,9 +46,10 @@ def one_prompt(setup: Setup, prompt: str) -> tuple[dict[str, float], dict[str, n
     for destination, source in np.argwhere(can_differ(len(roles), pair.shared)):
         scores[f"{roles[source]} → {roles[destination]}"] += by_head[..., destination - pair.shared, source]
     outer = np.outer(roles == "last", roles == "(1")
-    inner = np.outer(roles == "last", roles == f"({len(brackets)}")
+    inner = np.outer(roles == "last", np.isin(np.arange(len(roles)), brackets[1:]))
+    names = np.outer(roles == "last", [role.startswith("str") for role in roles])
     real = {"margin": pair.deciding.margin, "effect": pair.deciding.margin - other_margin}
-    real |= zip(("cut outer", "cut inner"), cut_routes(setup.runner, pair, [outer, inner], UNSTEERED), strict=True)
+    real |= zip(_CUTS, cut_routes(setup.runner, pair, [outer, inner, names], UNSTEERED), strict=True)
     hidden = np.outer(np.arange(len(roles)) > brackets[0], roles == "(1")
     for name, chosen in (("block outer", outer), ("hide outer", hidden)):
         real[name] = pair.deciding.margin_in(logits_with_blocks(setup.runner, pair.clean, chosen, UNSTEERED))
@@ -75,10 +77,10 @@ def survey(setup: Setup, depth: int, count: int) -> tuple[list[str], list[str]]:
     routes = [
         f"`{name}` {means[name].sum():+.2f}, layer {layer:.0f}" for name, layer in zip(largest, layers, strict=True)
     ]
-    heads = by_component(means[largest[0]], "head", 3)
+    heads = by_component(np.sum([means[name] for name in names if name.endswith("last")], 0), "head", 3)
     margins = (f"{value:+.2f}" for value in (mean["margin"], mean["margin"] - mean["effect"], *mean[-2:]))
     return (
-        [*margins, share(real, "cut outer"), share(real, "cut inner")],
+        [*margins, *(share(real, cut) for cut in _CUTS)],
         [*routes, ", ".join(f"{name} {value:+.2f}" for name, value in heads.to_numpy())],
     )
 
@@ -104,5 +106,7 @@ if __name__ == "__main__":
             route_rows.append([real_rows[-1][0], *route_cells])
         setup.weights.release()
     margins = ["Margin", "With +", "Outer → last blocked", "Outer hidden"]
-    print_table(["Real runs", *margins, "Outer → last cut", "Inner → last cut"], real_rows)
-    print_table(["Scores", "Largest route", "Second", "Third", "Fourth", "Heads of the largest"], route_rows)
+    print_table(["Real runs", *margins, *_CUTS], real_rows)
+    print_table(
+        ["Scores", "Largest route", "Second", "Third", "Fourth", "Heads that read at the last token"], route_rows
+    )

@@ -5,14 +5,13 @@ An arc's width is its effect, its colour is its sign, and its height is the laye
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
+from rasteer_core.analyses.trace.glyphs import MONOSPACE, Drawing, Glyph, Lettering, Stroke, arrow, box, cross, line
 from rasteer_core.analyses.trace.scores import LATER, Route
 from rasteer_core.drawing.style import AGAINST, FOR, UNSTEERED, translucent
-from rasteer_core.text.documents import render
 from rasteer_core.text.folding import token_runs
 from rasteer_core.text.labels import counted, token_label
 
@@ -25,9 +24,6 @@ _BOTTOM = 208
 _ROW = 232
 _CHIP_HEIGHT = 36
 _THICKEST = 17
-# A letter's width as a share of the font's size.
-_MONOSPACE = 0.6
-_PROPORTIONAL = 0.48
 _MOST_LETTERS = 9
 _NUMBERED_ARCS = 8
 # Where a cubic curve's handles lie, for it to follow a quarter of an ellipse.
@@ -40,8 +36,6 @@ class Arc(NamedTuple):
     destination: int
     score: float
     layer: float
-    # The heads that carry it, if they are few.
-    heads: str
 
 
 class Scene(NamedTuple):
@@ -52,58 +46,14 @@ class Scene(NamedTuple):
     # The largest first, and the score that is drawn thickest.
     arcs: Sequence[Arc]
     reach: float
+    # The heads that carry the largest, if they are few.
+    heads: str
     layers: int
     expected: str
     rival: str
     # The model, and whether it is steered.
     subject: str
     blocks: Sequence[Route]
-
-
-class Stroke(NamedTuple):
-    """A colour of None is the page's ink."""
-
-    path: str
-    colour: str | None = None
-    width: float = 0
-    fill: str = "none"
-    is_dashed: bool = False
-
-
-class Lettering(NamedTuple):
-    x: float
-    y: float
-    text: str
-    size: float = 13
-    anchor: str = "middle"
-    is_code: bool = False
-    is_bold: bool = False
-
-    @property
-    def half_width(self) -> float:
-        return (_MONOSPACE if self.is_bold else _PROPORTIONAL) * self.size * len(self.text) / 2
-
-
-@dataclass(frozen=True)
-class Glyph:
-    """One thing in a drawing. Its data tell a page's script what it is."""
-
-    strokes: list[Stroke]
-    letterings: list[Lettering]
-    title: str = ""
-    data: dict[str, object] = field(default_factory=dict)
-    is_shown: bool = True
-
-
-class Drawing(NamedTuple):
-    width: float
-    height: float
-    glyphs: list[Glyph]
-
-    @property
-    def svg(self) -> str:
-        """It needs no script and no style. On a page, --ink and --paper give it the theme's colours."""
-        return render("arcs", drawing=self)
 
 
 class Chip(NamedTuple):
@@ -123,7 +73,7 @@ def draw(scene: Scene, count: int, width: int) -> Drawing:
     chip_of = {position: chip for chip in chips for position in chip.positions}
     tokens = [_token(scene, chip) for chip in chips]
     said = [Lettering(answer.x, _ROW + _CHIP_HEIGHT + 13, "expected", 11), _chip_text(answer)]
-    tokens.append(Glyph([Stroke(_box(answer.x, _ROW, answer.width, _CHIP_HEIGHT), FOR, 2)], said))
+    tokens.append(Glyph([Stroke(box(answer.x, _ROW, answer.width, _CHIP_HEIGHT), FOR, 2)], said))
     key = _key(scene, right)
     glyphs = [_layer_axis(scene.layers, right), *_arcs(scene, chip_of, count, right), *tokens, key]
     return Drawing(right, key.letterings[-1].y + 12, glyphs)
@@ -140,7 +90,7 @@ def _row(scene: Scene, width: int) -> list[Chip]:
     large = 21 if width >= WIDTH else 16
 
     def chip(positions: list[int], text: str, size: int) -> Chip:
-        return Chip(positions, text, size, max(1.7 * size, _MONOSPACE * size * (len(text) + 0.9)))
+        return Chip(positions, text, size, max(1.7 * size, MONOSPACE * size * (len(text) + 0.9)))
 
     def row(kept: set[int]) -> list[Chip]:
         chips = []
@@ -174,22 +124,6 @@ def _row(scene: Scene, width: int) -> list[Chip]:
     return placed
 
 
-def _box(x: float, top: float, width: float, height: float) -> str:
-    """With round corners, in the few commands that Plotly's paths know."""
-    left = x - width / 2
-    right = x + width / 2
-    bottom = top + height
-    return (
-        f"M{left + 5:.1f},{top} L{right - 5:.1f},{top} Q{right:.1f},{top} {right:.1f},{top + 5} "
-        f"L{right:.1f},{bottom - 5} Q{right:.1f},{bottom} {right - 5:.1f},{bottom} L{left + 5:.1f},{bottom} "
-        f"Q{left:.1f},{bottom} {left:.1f},{bottom - 5} L{left:.1f},{top + 5} Q{left:.1f},{top} {left + 5:.1f},{top} Z"
-    )
-
-
-def _line(left: float, right: float, y: float) -> str:
-    return f"M{left:.1f},{y:.1f} L{right:.1f},{y:.1f}"
-
-
 def _chip_text(chip: Chip) -> Lettering:
     return Lettering(chip.x, _ROW + _CHIP_HEIGHT / 2, chip.text, chip.size, is_code=True, is_bold=chip.size > 14)
 
@@ -200,21 +134,17 @@ def _token(scene: Scene, chip: Chip) -> Glyph:
         text = "".join(scene.tokens[position : chip.positions[-1] + 1])
         return Glyph([], [_chip_text(chip)], f"{counted(1 + len(others), 'token')}: {text[-200:]}")
     outline = 2.5 if position in scene.changed else 1 if position in scene.brackets else 0
-    strokes = [Stroke(_box(chip.x, _ROW, chip.width, _CHIP_HEIGHT), None, outline, _GREY)]
+    strokes = [Stroke(box(chip.x, _ROW, chip.width, _CHIP_HEIGHT), None, outline, _GREY)]
     letterings = [_chip_text(chip), Lettering(chip.x, _ROW + _CHIP_HEIGHT + 13, str(position), 12)]
     if position in scene.changed:
         other = _short(scene.changed[position])
-        size = min(18, chip.width / _MONOSPACE / (len(other) + 0.5))
-        strokes.append(Stroke(_box(chip.x, _ROW + _CHIP_HEIGHT + 24, chip.width, 26), None, 1.2, is_dashed=True))
+        size = min(18, chip.width / MONOSPACE / (len(other) + 0.5))
+        strokes.append(Stroke(box(chip.x, _ROW + _CHIP_HEIGHT + 24, chip.width, 26), None, 1.2, is_dashed=True))
         letterings.append(Lettering(chip.x, _ROW + _CHIP_HEIGHT + 37, other, size, is_code=True, is_bold=True))
     if Route(position) in scene.blocks:
-        strokes.append(Stroke(_cross(chip.x, _ROW + _CHIP_HEIGHT / 2, 13), None, 2.5))
+        strokes.append(Stroke(cross(chip.x, _ROW + _CHIP_HEIGHT / 2, 13), None, 2.5))
     data: dict[str, object] = {"bracket": position} if position in scene.brackets else {}
     return Glyph(strokes, letterings, f"Token {position}: {token_label(scene.tokens[position])}", data)
-
-
-def _cross(x: float, y: float, reach: float) -> str:
-    return " ".join(f"M{x - reach:.1f},{y - up:.1f} L{x + reach:.1f},{y + up:.1f}" for up in (reach, -reach))
 
 
 def _height_of(layer: float, layers: int) -> float:
@@ -227,7 +157,7 @@ def _layer_axis(layers: int, right: float) -> Glyph:
     letterings.append(Lettering(0, _TOP - 18, "Late layers", anchor="start", is_bold=True))
     letterings.append(Lettering(0, _BOTTOM + 16, "Early", anchor="start", is_bold=True))
     return Glyph(
-        [Stroke(_line(_LEFT - 3, right, y), translucent(UNSTEERED, 0.3), 1) for y in ticks.values()], letterings
+        [Stroke(line(_LEFT - 3, right, y), translucent(UNSTEERED, 0.3), 1) for y in ticks.values()], letterings
     )
 
 
@@ -274,11 +204,11 @@ def _arcs(scene: Scene, chip_of: Mapping[int, Chip], count: int, right: float) -
         tip = 4.5 + 0.7 * width
         strokes = [Stroke(arch.path, translucent(colour, 0.4 if is_blocked else 0.85), width)]
         if is_blocked:
-            strokes.append(Stroke(_cross(arch.middle, arch.top, 0.6 * tip + 2), None, 2.5))
+            strokes.append(Stroke(cross(arch.middle, arch.top, 0.6 * tip + 2), None, 2.5))
         elif not is_loop:
-            strokes.append(Stroke(_arrow(arch.middle, arch.top, tip), fill=colour))
+            strokes.append(Stroke(arrow(arch.middle, arch.top, tip), fill=colour))
         number = f"{arc.score:+.{1 if scene.reach >= 2 else 2}f}".replace("-", "−")
-        texts = [f"{number} by {arc.heads}"] * bool(arc.heads and rank == 0) + [number]
+        texts = [f"{number} by {scene.heads}"] * bool(scene.heads and rank == 0) + [number]
         places = [
             Lettering(arch.middle + shift * len(text), arch.top + side * (tip + 9), text, 15, is_bold=True)
             for text in texts
@@ -305,10 +235,6 @@ def _arch(arc: Arc, source: Chip, destination: Chip, layers: int) -> Arch:
     )
 
 
-def _arrow(x: float, y: float, reach: float) -> str:
-    return f"M{x - reach:.1f},{y - reach:.1f} L{x + reach:.1f},{y:.1f} L{x - reach:.1f},{y + reach:.1f} Z"
-
-
 def _best_place(places: list[Lettering], right: float, taken: list[Lettering], arches: list[Arch]) -> list[Lettering]:
     """Of those that overprint no other label, the fullest text that the fewest large arcs cross, if there is any."""
 
@@ -324,19 +250,19 @@ def _best_place(places: list[Lettering], right: float, taken: list[Lettering], a
 def _key(scene: Scene, right: float) -> Glyph:
     """What each mark means, in as many lines as it takes."""
     entries: dict[str, Callable[[float, float], Stroke]] = {
-        f"for {_short(scene.expected)}": lambda x, y: Stroke(_line(x - 10, x + 10, y), FOR, 6),
-        f"for {_short(scene.rival)} ": lambda x, y: Stroke(_line(x - 10, x + 10, y), AGAINST, 6),
-        "is read by": lambda x, y: Stroke(_arrow(x + 3, y, 6), fill=UNSTEERED),
+        f"for {_short(scene.expected)}": lambda x, y: Stroke(line(x - 10, x + 10, y), FOR, 6),
+        f"for {_short(scene.rival)} ": lambda x, y: Stroke(line(x - 10, x + 10, y), AGAINST, 6),
+        "is read by": lambda x, y: Stroke(arrow(x + 3, y, 6), fill=UNSTEERED),
         "reads itself": lambda x, y: Stroke(
             f"M{x - 4},{y + 7} C{x - 4},{y - 11} {x + 8},{y - 11} {x + 8},{y + 7}", UNSTEERED, 2
         ),
-        "changed": lambda x, y: Stroke(_box(x, y - 8, 20, 16), None, 2.5, _GREY),
-        "changed to": lambda x, y: Stroke(_box(x, y - 8, 20, 16), None, 1.2, is_dashed=True),
+        "changed": lambda x, y: Stroke(box(x, y - 8, 20, 16), None, 2.5, _GREY),
+        "changed to": lambda x, y: Stroke(box(x, y - 8, 20, 16), None, 1.2, is_dashed=True),
     }
     if set(scene.brackets) - set(scene.changed):
-        entries["open"] = lambda x, y: Stroke(_box(x, y - 8, 20, 16), None, 1, _GREY)
+        entries["open"] = lambda x, y: Stroke(box(x, y - 8, 20, 16), None, 1, _GREY)
     if scene.blocks:
-        entries["blocked"] = lambda x, y: Stroke(_cross(x + 3, y, 6), None, 2.5)
+        entries["blocked"] = lambda x, y: Stroke(cross(x + 3, y, 6), None, 2.5)
     notes = ("Width and number: the estimated effect on the margin.", "Height: the mean layer.", f"{scene.subject}.")
     strokes = []
     letterings = []

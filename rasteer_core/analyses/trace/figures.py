@@ -7,7 +7,7 @@ import pandas as pd
 import plotly.graph_objects as go
 from jaxtyping import Float
 
-from rasteer_core.analyses.trace.arcs import Drawing
+from rasteer_core.analyses.trace.glyphs import Drawing
 from rasteer_core.drawing.style import (
     CONTROLS,
     SIGNED,

@@ -11,8 +11,9 @@ from rasteer_core.analyses.common.display import Displayed
 from rasteer_core.analyses.common.parts import Charts, by_component
 from rasteer_core.analyses.common.setup import Result
 from rasteer_core.analyses.trace import figures
-from rasteer_core.analyses.trace.arcs import WIDTH, Arc, Drawing, Scene, draw
+from rasteer_core.analyses.trace.arcs import WIDTH, Arc, Scene, draw
 from rasteer_core.analyses.trace.counterfactuals import BRACKET, LEAST_CHANGE
+from rasteer_core.analyses.trace.glyphs import Drawing
 from rasteer_core.analyses.trace.patching_map import PatchingMap
 from rasteer_core.analyses.trace.scores import CONFIRMED, RANDOM_DRAWS, STEPS, Route
 from rasteer_core.errors import RasteerError
@@ -181,11 +182,7 @@ class Routes(Displayed, Result):
 
     def drawing(self, count: int | None = None, blocks: Sequence[str] = (), width: int = WIDTH) -> Drawing:
         """The arcs over the tokens. Its `.svg` suits any page, and `figures.arcs` makes a figure of it."""
-        rows = self.table.head(MOST_ARCS)[["score", "layer"]].itertuples(index=False)
-        arcs = [
-            Arc(*route, score, layer, listed(self.leading_heads(*route)))
-            for route, (score, layer) in zip(self.largest(), rows, strict=True)
-        ]
+        arcs = [Arc(*row) for row in self.table.head(MOST_ARCS)[list(Arc._fields)].itertuples(index=False)]
         is_steered = steers(self.provenance.get("settings", {}))
         scene = Scene(
             tokens=self.tokens,
@@ -194,6 +191,7 @@ class Routes(Displayed, Result):
             arcs=arcs,
             # Noise is not blown up to look like a finding.
             reach=max(abs(arcs[0].score), 2 * LEAST_CHANGE),
+            heads=listed(self.leading_heads(*self.largest()[0])),
             layers=self.by_head.shape[2],
             expected=self.expected,
             rival=self.rival,
