@@ -1,15 +1,18 @@
 """A user's own file in the browser: its columns, its preview, its effects and its tables."""
 
+import html
 import json
 import re
 import sys
+import time
 from pathlib import Path
 
 import pandas as pd
 import pytest
 from playwright.sync_api import expect
+from streamlit.testing.v1 import AppTest
 
-from rasteer_core.dashboard.state import uploads
+from rasteer_core.dashboard.state import policy, uploads
 from rasteer_core.engine.store.cache import open_store
 from rasteer_core.tasks.registry import load_task
 from scripts.browser import current, serving, settle
@@ -102,26 +105,63 @@ def test_jobs_that_end_leave_a_dialog_and_its_half_typed_text_alone(visit, model
         assert "Traceback" not in server.log.read_text()
 
 
-@pytest.mark.browser
-def test_token_ids_are_shown_decoded(visit, tiny, tmp_path):
+@pytest.fixture
+def unrestricted(monkeypatch):
+    monkeypatch.setenv("RASTEER_MODE", "unrestricted")
+    policy.server_policy.cache_clear()
+    yield
+    policy.server_policy.cache_clear()
+
+
+def empty_page():
+    from rasteer_core.dashboard.frame import run_page
+
+    run_page(lambda: None, needs_weights=True)
+
+
+def dialog_with(model, name, data):
+    app = AppTest.from_function(empty_page, default_timeout=120)
+    app.query_params["model"] = model
+    app.session_state["uploading"] = True
+    awaited(app, lambda: app.file_uploader).set_value((name, data, "text/plain")).run()
+    return app
+
+
+def box(app, label):
+    return next(each for each in app.selectbox if each.label == label)
+
+
+def awaited(app, find):
+    """The first that is found, once the jobs before it have ended."""
+    for _ in range(600):
+        assert not app.run().error and not app.exception
+        if found := list(find()):
+            return found[0]
+        time.sleep(0.1)
+    raise AssertionError("it was never shown")
+
+
+def first_rows(app):
+    table = awaited(app, lambda: (each for each in app.get("html") if "as the model gets them" in each.proto.body))
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", table.proto.body)).split())
+
+
+def test_token_ids_are_shown_decoded(unrestricted, model, tiny):
     ids = Reference(tiny()).encode("))")[-1], Reference(tiny()).encode("x")[-1]
     rows = [f"f({n},{ids[0]},{ids[1]}" for n in range(9)]
-    (tmp_path / "ids.csv").write_text("\n".join(["clean,correct_idx,incorrect_idx", *rows]))
-    page = visit("/components")
-    upload(page, tmp_path / "ids.csv")
-    expect(role(page, "dialog")).to_contain_text(f'{ids[0]} is "))" and {ids[1]} is "x"')
+    app = dialog_with(model, "ids.csv", "\n".join(["clean,correct_idx,incorrect_idx", *rows]).encode())
+    assert "f ( 0 Answer )) Wrong x" in first_rows(app)
+    assert any(f'{ids[0]} is "))" and {ids[1]} is "x"' in each.value.replace("\\", "") for each in app.warning)
 
 
-@pytest.mark.browser
-def test_a_nested_file_s_first_rows_are_shown_as_the_model_gets_them(visit):
-    page = visit("/components")
-    upload(page, DATA / "nested-names.jsonl")
-    expect_words(page, "Choose the column that holds the answer")
-    choose(page, "Answer", "metadata.indirect_object")
-    first = role(page, "dialog").locator("tbody").first
-    expect(first).to_contain_text(
-        re.compile(r"Prompt\s+<\|endoftext\|> A f .* Answer\s+␣ A n n\s*$".replace(" ", r"\s*"), re.S)
-    )
+def test_a_nested_file_s_first_rows_are_shown_as_the_model_gets_them(unrestricted, model):
+    app = dialog_with(model, "names.jsonl", (DATA / "nested-names.jsonl").read_bytes())
+    assert ["metadata.indirect_object", "Ann"] in app.dataframe[-1].value.to_numpy().tolist()
+    box(app, "Answer").select("metadata.indirect_object")
+    box(app, "Counterfactual").select("s2_io_flip_counterfactual.prompt").run()
+    shown = first_rows(app)
+    assert "Prompt <|endoftext|> A f t e r" in shown and "t o Answer ␣ A n n Counterfactual" in shown
+    assert shown.count("Counterfactual") == 3
 
 
 @pytest.mark.browser
