@@ -21,13 +21,16 @@ from benchmarks import baselines
 from benchmarks.every_analysis import ANALYSES, contents_of, gaps, numbers_of, telling_task
 from benchmarks.measuring import empty_cache, header, measure, require, row
 from benchmarks.scale import write_random_model
-from rasteer_core import RasteerError, Study
+from rasteer_core import RasteerError, Scoring, Study
 from rasteer_core.analyses.common.question import Ask
 from rasteer_core.analyses.common.setup import Setup
 from rasteer_core.analyses.explain.prediction import predict
+from rasteer_core.analyses.steer.search import effort_of
 from rasteer_core.engine.models import hub, placement
 from rasteer_core.engine.models.catalog import DEFAULT_MODEL
 from rasteer_core.engine.models.facts import ModelWarning
+from rasteer_core.experiments.definitions.fixes import METHODS
+from rasteer_core.experiments.trial import Trial
 from rasteer_core.intervention import Intervention
 from rasteer_core.study import setup_of
 from rasteer_core.tasks.task import Task
@@ -35,15 +38,23 @@ from tests.tiny import CONFIGS, REPRESENTATIVE, make_tokenizer, write_model
 
 Calls = dict[str, Callable[[Study], Any]]
 
+
+def _chosen_by(method: str, study: Study) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as scratch:
+        fix = METHODS[method](Trial(setup_of(study), effort_of(quick=True), Scoring()), Path(scratch))
+    return {"numbers": fix.numbers, "intervention": fix.intervention}
+
+
 ALLOWED = 2e-3
 # Those that differ by family: between them they read, change and differentiate every kind of activation.
 BY_FAMILY: Calls = {
     name: call for name, call in ANALYSES.items() if name.startswith(("scan", "explain", "circuit", "trace", "generate"))
 }
-# Those with passes of their own.
+# Those with passes of their own. Of `baselines`, which is long, only the two methods that have any.
+EXPERIMENT_NAMES = ("circuit", "circuit-by-position", "as-published", "mean-output", "random-network")
 EXPERIMENTS: Calls = {
-    name: partial(Study.experiment, name=name, quick=True)
-    for name in ("circuit", "circuit-by-position", "as-published", "mean-output", "random-network", "baselines")
+    **{name: partial(Study.experiment, name=name, quick=True) for name in EXPERIMENT_NAMES},
+    **{name: partial(_chosen_by, name) for name in ("steering vector", "LoRA")},
 }
 _LARGE = "random-1.5b"
 _TIMED = (f"{DEFAULT_MODEL} float32", f"{_LARGE} bfloat16", f"{_LARGE} int8")

@@ -62,7 +62,7 @@ def without_tf32(function):
 def test_it_covers_every_analysis_and_family():
     assert {case.family for case in gpu_check.CASES.values()} == set(CONFIGS)
     assert {name for case in gpu_check.CASES.values() for name in case.calls} >= set(ANALYSES)
-    assert set(gpu_check.EXPERIMENTS) <= set(EXPERIMENTS)
+    assert set(gpu_check.EXPERIMENT_NAMES) <= set(EXPERIMENTS)
 
 
 @pytest.mark.slow
