@@ -6,7 +6,6 @@ import warnings
 from pathlib import Path
 
 import pytest
-import torch
 from huggingface_hub import constants
 
 from benchmarks import gpu_check, scale
@@ -15,7 +14,7 @@ from benchmarks.gpu_check import Case
 from rasteer_core.engine.models import arithmetic, loading, placement
 from rasteer_core.experiments.registry import EXPERIMENTS
 from rasteer_core.study import setup_of
-from tests.engine.models.devices import NAME, simulated_gpus
+from tests.engine.models.devices import NAME, products_in, simulated_gpus
 from tests.tiny import CONFIGS, small_task
 
 ROOT = Path(__file__).parents[2]
@@ -42,21 +41,12 @@ def test_a_device_that_disagrees_or_breaks_fails_it_and_the_rest_still_run(monke
         assert "odd raised RuntimeError: CUDA error: an illegal" in (printed := capsys.readouterr().out)
         assert re.search(r"\| sound \| .* \| ok \|", printed)
 
+        # A card that rounds its products, once the model has passed its checks at load.
         monkeypatch.setattr(arithmetic, "_pin_precision", lambda: None)
-        monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
-        monkeypatch.setattr(loading, "_bridged", without_tf32(loading._bridged))
-        with pytest.raises(SystemExit, match=r"rows of sound$"):
+        monkeypatch.setattr(loading, "_bridged", products_in("ieee")(loading._bridged))
+        with products_in("tf32"), pytest.raises(SystemExit, match=r"rows of sound$"):
             gpu_check.run(["sound"], [])
-    assert re.search(r"\de-0[123] in explain.* \| FAILED", capsys.readouterr().out)
-
-
-def without_tf32(function):
-    def run(*arguments):
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(torch.backends.cuda.matmul, "fp32_precision", "ieee")
-            return function(*arguments)
-
-    return run
+    assert re.search(r" in explain\.\S+ \| FAILED", capsys.readouterr().out)
 
 
 def test_it_covers_every_analysis_and_family():

@@ -138,6 +138,17 @@ def _simulated(function):
 
 
 @contextmanager
+def products_in(precision):
+    """The precision of float32 products on GPUs: tf32 or ieee."""
+    usual = torch.backends.cuda.matmul.fp32_precision
+    torch.backends.cuda.matmul.fp32_precision = precision
+    try:
+        yield
+    finally:
+        torch.backends.cuda.matmul.fp32_precision = usual
+
+
+@contextmanager
 def simulated_gpus(count):
     """With two, a tiny model's three blocks are spread as a model is that fits on neither."""
 

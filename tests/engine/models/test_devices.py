@@ -153,8 +153,8 @@ def test_tf32_from_outside_changes_no_result_and_is_left_on(tiny, on_gpus, usual
     np.testing.assert_allclose(found.parts["value"], expected.parts["value"], atol=1e-5)
 
 
-def test_the_precision_stays_pinned_until_the_last_thread_leaves(monkeypatch):
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+def test_the_precision_stays_pinned_until_the_last_thread_leaves(usual_precision):
+    torch.backends.cuda.matmul.fp32_precision = "tf32"
     entered = threading.Event()
     may_leave = threading.Event()
 

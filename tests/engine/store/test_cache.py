@@ -1,6 +1,9 @@
 """Whatever happens to the cache, a result is right or there is a clear message."""
 
+import contextlib
+import io
 import json
+import multiprocessing
 import os
 import pickle
 import shutil
@@ -20,7 +23,9 @@ import pytest
 
 from rasteer_core import RasteerError, Study
 from rasteer_core.analyses.common.query import cached
+from rasteer_core.analyses.scan.passes import scanning
 from rasteer_core.analyses.steer.evaluation import evaluate, outcomes
+from rasteer_core.cli import main
 from rasteer_core.engine.progress import Progress, reporting_to
 from rasteer_core.engine.store.bundle import import_bundle
 from rasteer_core.engine.store.cache import Store, open_store
@@ -172,19 +177,32 @@ def test_an_interrupted_scan_and_sweep_resume(study, setup, cache_folder, tiny, 
 
 @pytest.mark.slow
 def test_a_killed_scan_resumes_and_two_processes_share_a_cache(tiny, task_file, cache_folder, monkeypatch, rasteer):
-    suicide = (
-        "import os, sys; from rasteer_core.cli import main; from rasteer_core.analyses.scan.passes import scanning\n"
-        "scanning.read_neurons = lambda *_: os.kill(os.getpid(), 9); main(sys.argv[1:])"
-    )
-    arguments = ["scan", str(tiny()), "--task", str(task_file), "--json"]
-    assert subprocess.run([sys.executable, "-c", suicide, *arguments]).returncode == -signal.SIGKILL
+    arguments = ["scan", str(tiny()), "--task", str(task_file)]
+
+    def scan(out):
+        with contextlib.redirect_stdout(io.StringIO()) as printed:
+            main([*arguments, "--json"])
+        out.write_text(printed.getvalue())
+
+    def killed(out):
+        scanning.read_neurons = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+        scan(out)
+
+    def exit_codes(work, outs):
+        """A forked process has torch imported already."""
+        processes = [multiprocessing.get_context("fork").Process(target=work, args=(out,)) for out in outs]
+        for process in processes:
+            process.start()
+        for process in processes:
+            process.join(300)
+        return [process.exitcode for process in processes]
+
+    outs = [task_file.with_name("first.json"), task_file.with_name("second.json")]
+    assert exit_codes(killed, outs[:1]) == [-signal.SIGKILL]
     assert [key for key in open_store().disk.keys("") if "/partial/" in key]
-    both = [
-        subprocess.Popen([sys.executable, "-m", "rasteer_core", *arguments], stdout=subprocess.PIPE) for _ in range(2)
-    ]
-    outputs = [json.loads(process.communicate(timeout=300)[0]) for process in both]
+    assert exit_codes(scan, outs) == [0, 0]
     monkeypatch.setenv("RASTEER_CACHE", str(cache_folder / "alone"))
-    assert outputs == [rasteer(*arguments[:-1])] * 2
+    assert [json.loads(out.read_text()) for out in outs] == [rasteer(*arguments)] * 2
 
 
 def test_bundles_are_whole_or_refused(study, setup, tmp_path):
