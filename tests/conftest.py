@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from functools import cache
@@ -33,6 +34,11 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if group := next((name for name in ("real", "browser") if item.get_closest_marker(name)), None):
             item.add_marker(pytest.mark.xdist_group(group))
+
+
+def pytest_collection_finish():
+    """Each model that loads collects garbage first, which would walk all of torch and transformers every time."""
+    gc.freeze()
 
 
 def pytest_generate_tests(metafunc):
