@@ -200,7 +200,7 @@ def _arcs(scene: Scene, chip_of: Mapping[int, Chip], count: int, right: float) -
         is_loop = chip_of[arc.source] is chip_of[arc.destination]
         is_blocked = route in scene.blocks or (Route(arc.source) in scene.blocks and arc.source != arc.destination)
         colour = UNSTEERED if is_blocked else FOR if arc.score >= 0 else AGAINST
-        width = max(1.2, _THICKEST * abs(arc.score) / scene.reach)
+        width = max(1.2, _THICKEST * min(1, right / WIDTH) * abs(arc.score) / scene.reach)
         tip = 4.5 + 0.7 * width
         strokes = [Stroke(arch.path, translucent(colour, 0.4 if is_blocked else 0.85), width)]
         if is_blocked:

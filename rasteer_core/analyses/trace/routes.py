@@ -99,8 +99,8 @@ class Routes(Displayed, Result):
 
     @property
     def few(self) -> int:
-        """How many arcs a figure opens with."""
-        enough = self.curve["routes"][self.curve["faithfulness"].round(2) >= _ENOUGH].tolist()
+        """How many arcs a figure opens with. Where there is no effect to keep, it is the fewest."""
+        enough = self.curve["routes"][self.curve["faithfulness"].fillna(1).round(2) >= _ENOUGH].tolist()
         return min(len(self.table), next((size for size in _FEW_ARCS if size in enough), _FEW_ARCS[-1]))
 
     def largest(self, count: int = MOST_ARCS) -> list[Route]:
