@@ -13,7 +13,7 @@ from tests.release.conftest import FIRST, THIRD, only
 
 APP = Path(__file__).parents[2] / "app.py"
 # These must be there, but their wording and the verdict may be corrected.
-PROSE = {"sentence", "outcome", "verdict", "warnings", "notes", "version"}
+PROSE = {"sentence", "methods", "outcome", "verdict", "warnings", "notes", "version"}
 # Stored, these open as they were. Computed again they differ: the ladder took heads that were not reliable, the line
 # stopped before its statement's end, and patching led even where the counterfactuals made no difference.
 CORRECTED = ("explain.interventions", ".line", "experiment verdicts", "effects someone")
