@@ -36,7 +36,7 @@ _INDIGO = "#5B63D9"
 # Beside the first token's share most attention is small, so the colour rises fast.
 _SHADES = [[0, translucent(UNSTEERED, 0.12)], [0.3, translucent(_INDIGO, 0.6)], [1, _INDIGO]]
 _ATTENTION = colour_axis(_SHADES, 0, 1, "Attention", tickformat=".0%")
-_TYPE_COLOURS = {"previous-token": "#56B4E9", "duplicate-token": "#F0E442", "induction": "#CC79A7"}
+_TYPE_COLOURS = {"previous-token": "#56B4E9", "duplicate-token": "#CFC52B", "induction": "#CC79A7"}
 
 
 def token_logits(top: pd.DataFrame, bottom: pd.DataFrame) -> Chart:
@@ -140,7 +140,9 @@ def head_types(table: pd.DataFrame, shape: Shape) -> Chart:
     faint = {"colorscale": [[0, translucent(UNSTEERED, 0.1)], [1, translucent(UNSTEERED, 0.1)]], "showscale": False}
     ground, points = cells(best, table.index.to_numpy(), hover, **faint)
     figure = go.Figure(ground)
-    for title, colour in _TYPE_COLOURS.items():
+    for title, solid in _TYPE_COLOURS.items():
+        # Half clear, so that a letter reads on it in both themes.
+        colour = translucent(solid, 0.6)
         own = types == title
         text = np.where(own, title[0].upper(), "")
         look = {"colorscale": [[0, colour], [1, colour]], "showscale": False, "xgap": 1, "ygap": 1}

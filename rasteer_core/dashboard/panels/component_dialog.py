@@ -43,14 +43,9 @@ from rasteer_core.text.labels import some_of
 
 
 def component_dialog(visit: Visit) -> None:
-    name = str(visit.view.component)
-    component = Component.parse(name)
-    if component.kind == "mlp":
-        title = name
-        body = partial(_mlp_body, visit, component)
-    else:
-        title = f"{component.kind.title()} {name}"
-        body = partial(_body, visit, component)
+    component = Component.parse(str(visit.view.component))
+    title = component.name if component.kind == "mlp" else f"{component.kind.title()} {component.name}"
+    body = partial(_body, visit, component)
 
     @st.dialog(title, width="large", on_dismiss=partial(_close, visit))
     def dialog() -> None:
@@ -67,13 +62,11 @@ def _close(visit: Visit) -> None:
     st.rerun()
 
 
-def _mlp_body(visit: Visit, component: Component) -> None:
-    _over_the_task(visit, component.name)
-    _on_this_prompt(visit, component)
-
-
 def _body(visit: Visit, component: Component) -> None:
     _over_the_task(visit, component.name)
+    if component.kind == "mlp":  # it is not scanned, and a plan scales its neurons
+        _on_this_prompt(visit, component)
+        return
     _scores(visit, component)
     by_subtask = st.container()
     seen = _on_this_prompt(visit, component)
