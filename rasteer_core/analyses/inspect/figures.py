@@ -190,10 +190,10 @@ def pathways(name: str, fed_by: pd.DataFrame | None, through: pd.DataFrame) -> C
             customdata=[[each] for each in own["name"]],
             hovertemplate="Open %{customdata[0]}<extra></extra>",
         )
-    centre = {"text": [f"<b>{name}</b>"], "textposition": "top center", "marker": {"size": 28, "color": UNSTEERED}}
-    figure.add_scatter(x=[0], y=[0], mode="markers+text", hoverinfo="skip", **centre)
+    figure.add_scatter(x=[0], y=[0], mode="markers", hoverinfo="skip", marker={"size": 28, "color": UNSTEERED})
     bare = {"showgrid": False, "zeroline": False}
-    titles = {"tickvals": [-1, 1], "ticktext": ["Fed by", "Passes through"], "side": "top", "range": [-1.9, 1.9]}
+    columns = ["Fed by", f"<b>{name}</b>", "Acts through"]
+    titles = {"tickvals": [-1, 0, 1], "ticktext": columns, "tickangle": 0, "side": "top", "range": [-1.9, 1.9]}
     data = pd.concat([own.assign(side=side) for side, own in sides.items()])
     return finish(
         "pathways",
