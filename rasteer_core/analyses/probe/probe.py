@@ -123,7 +123,7 @@ class Probe(Displayed):
             f"stream at the last token to {self.by or 'the answer'} ({len(self.trained.names)} classes, weighted "
             f"equally), on {train} training prompts. Its ridge penalty and the best layer were chosen on {dev} dev "
             f"prompts. Accuracy is the mean over classes on {test} test prompts, with a 95% Wilson interval. The "
-            f"controls were {listed([*controls, 'a probe on their logits'])}. The best layer was compared with each "
+            f"controls were {listed([*controls, 'a probe on their logits'])}. Accuracies were compared "
             "by McNemar's test at 5%."
         )
 
