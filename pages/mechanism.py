@@ -91,7 +91,11 @@ def by_level(result: Mechanism, number: int) -> str:
         factor = factor_choice(visit, surveyed, "page", weakest[0] if weakest else None)
         second_factor_choice(visit, factor)
     if (levels := surveyed.by_factor(number, factor)) is not None:
-        st.dataframe(words.with_intervals(levels).map(lambda cell: in_page_words(str(cell))), hide_index=True)
+        shown = words.with_intervals(levels).map(lambda cell: in_page_words(str(cell)))
+        shown = shown.loc[:, (shown != "").any()].rename(columns={"n": "test prompts"})
+        # On a phone the figures go down the table, since they do not fit across it.
+        shown = shown.melt("level", var_name="figure") if is_narrow() else shown
+        st.dataframe(shown, hide_index=True, column_config={"level": factor})
         csv_button("levels", levels, result.provenance, "levels")
         if levels["auc"].isna().any():
             note("Separation, prior and AUC compare two kinds of prompt, so a level that lacks one kind has none.")

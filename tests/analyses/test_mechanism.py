@@ -237,7 +237,7 @@ def test_the_sentence_names_a_weak_level_and_gives_a_small_samples_interval(tiny
     found = mechanism(setup_of(Study(tiny(), rows))).compute()
     assert "Where far is 1, the AUC is only 0.50" in found.sentence
     few = [row for row in rows if not row["far"]][:44]
-    assert "100% (76% to 100%) of the time" in mechanism(setup_of(Study(tiny(), few))).compute().sentence
+    assert "100% (76–100%) of the time" in mechanism(setup_of(Study(tiny(), few))).compute().sentence
 
 
 def test_accuracy_by_two_factors_is_a_heatmap_of_the_prompts(tiny):

@@ -30,7 +30,7 @@ def _auc(found: AnswerPair) -> str:
 
 def _share(accuracy: float, survey: Survey, number: int) -> str:
     low, high = accuracy_interval(accuracy, *survey.heaps(number))
-    return f"{accuracy:.0%} ({low:.0%} to {high:.0%})" if high - low > _WIDE else f"{accuracy:.0%}"
+    return f"{accuracy:.0%} ({100 * low:.0f}–{high:.0%})" if high - low > _WIDE else f"{accuracy:.0%}"
 
 
 def finding_of(survey: Survey, pair: AnswerPair) -> str:
@@ -85,10 +85,8 @@ def plan_sentences(before: AnswerPair, steered: Survey, number: int) -> list[str
     accuracy = f"Accuracy between the two goes from {shares}."
     if pair.finding == DOES_NOT_SEPARATE:
         finding, reason = finding_sentences(steered, number)
-        without = (
-            "Without the plan, they do." if before.finding != DOES_NOT_SEPARATE else "Nor do they without the plan."
-        )
-        return [f"With the plan, t{finding[1:]}", reason, without, f"The prior goes from {prior}.", accuracy]
+        without = "Without it, they do." if before.finding != DOES_NOT_SEPARATE else "Nor do they without it."
+        return [f"With the plan, t{finding[1:]}", without, reason, f"The prior goes from {prior}.", accuracy]
     only_now = ["Without the plan, the test prompts show no separation."] if before.finding == DOES_NOT_SEPARATE else []
     return [
         f"Between {first} and {second}, {plan_works_by(before, pair)}: the separation goes from "

@@ -40,19 +40,20 @@ def accuracy_by_layer(
             figure.add_scatter(x=layers, y=table[column], mode="lines+markers", line=line, hovertemplate=hover)
             labels.append((label, colour, table[column].iloc[-1]))
     labels.sort(key=lambda label: label[2])
-    for (text, colour, _), height in zip(labels, _spread([label[2] for label in labels]), strict=True):
-        place = {"x": 1, "xref": "paper", "xanchor": "left", "y": height, "yref": "y domain", "yanchor": "middle"}
-        figure.add_annotation(text=text, font={"color": colour, "size": 13}, showarrow=False, xshift=4, **place)
+    for (text, colour, end), height in zip(labels, _spread([label[2] for label in labels]), strict=True):
+        # A short line in its colour leads from each line's end to its label.
+        place = {"x": 1, "xref": "paper", "xanchor": "left", "y": end, "ax": 14, "ay": height, "ayref": "y"}
+        figure.add_annotation(text=text, font_size=13, arrowcolor=colour, arrowwidth=2, arrowhead=0, **place)
     reached = table["accuracy"][best]
     gap = round(100 * reached) - round(100 * levels["output"])
     ends = {"x": best, "y": reached, "ax": best, "ay": levels["output"], "axref": "x", "ayref": "y"}
     figure.add_annotation(text="", arrowside="end+start", arrowhead=2, arrowcolor=RULE, visible=abs(gap) > 5, **ends)
     headline = (
         f"Reading {plain_html(subject)}, unsteered<br>"
-        f"Layer {best}: <b>{reached:.0%}</b> · gap to the output: <b>{gap:+d}</b>"
+        f"Layer {best}: <b>{reached:.0%}</b> · gap to the output: <b>{gap} points</b>"
     )
     place = {"x": 0, "xref": "paper", "xanchor": "left", "y": 1, "yref": "paper", "yanchor": "bottom"}
-    figure.add_annotation(text=headline, align="left", font_size=15, showarrow=False, xshift=-40, yshift=8, **place)
+    figure.add_annotation(text=headline, align="left", font_size=14, showarrow=False, xshift=-56, yshift=12, **place)
     return finish(
         "probes",
         figure,
@@ -60,7 +61,7 @@ def accuracy_by_layer(
         400,
         xaxis=grid_axis(len(layers), "After layer", most=12) | {"tickangle": 0},
         yaxis={"range": [-0.02, 1.02], "tickformat": ".0%", "showgrid": False, "title": {"text": "Test accuracy"}},
-        margin={"l": 10, "r": 128, "t": 64, "b": 10},
+        margin={"l": 10, "r": 138, "t": 68, "b": 10},
         showlegend=False,
     )
 

@@ -6,7 +6,7 @@ from itertools import permutations, product
 import numpy as np
 import pandas as pd
 
-from rasteer_core.drawing.style import STEERED, UNSTEERED, Chart, colour_axis, finish, grid_axis, panels, translucent
+from rasteer_core.drawing.style import UNSTEERED, Chart, colour_axis, finish, grid_axis, panels, translucent
 from rasteer_core.errors import require_choice
 from rasteer_core.tasks.levels import SUBTASK, Levels, factors_of, levels_by
 from rasteer_core.tasks.task import Example, Task
@@ -52,7 +52,7 @@ def accuracy_heatmap(
     figure.update_xaxes(**grid_axis(shape[1], plain_html(factors[1]), list(map(plain_html, across.names))))
     figure.update_yaxes(**grid_axis(shape[0], labels=list(map(plain_html, down.names))))
     figure.update_yaxes(title_text=plain_html(factors[0]), col=1)
-    colour = STEERED if len(tables) > 1 else UNSTEERED
-    axis = colour_axis([[0, translucent(colour, 0.05)], [1, translucent(colour, 0.75)]], 0, 1, title, tickformat=".0%")
+    shades = [[0, translucent(UNSTEERED, 0.05)], [1, translucent(UNSTEERED, 0.75)]]
+    axis = colour_axis(shades, 0, 1, title, tickformat=".0%")
     measured = pd.concat(data.values()).dropna(subset="accuracy").astype({"n": int})
     return finish(name, figure, measured, max(300, 130 + 30 * shape[0]), coloraxis=axis)
