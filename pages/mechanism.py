@@ -18,6 +18,7 @@ from rasteer_core.dashboard.panels.widgets import (
     csv_button,
     heading,
     in_page_words,
+    is_narrow,
     lead,
     note,
     prose,

@@ -144,7 +144,7 @@ class Mechanism(Displayed):
 
     @property
     def notes(self) -> list[str]:
-        return words.notes(self.survey, self.carrying and self.carrying.prompts)
+        return words.notes(self.survey, self.carrying)
 
     def procedure(self) -> str:
         return words.procedure(self.survey, self.carrying)

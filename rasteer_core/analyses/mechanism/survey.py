@@ -97,7 +97,9 @@ class Survey(Result):
         found = []
         for number, pair in enumerate(self.pairs):
             tables = {name: table for name in self.distinct if (table := self.by_factor(number, name)) is not None}
-            levels = [(name, row) for name, table in tables.items() for row in table.itertuples()]
+            levels: list[tuple[str, Any]] = [
+                (name, row) for name, table in tables.items() for row in table.itertuples()
+            ]
             weak = [(name, row) for name, row in levels if row.auc_high < pair.auc]
             found.append(min(weak, key=lambda level: level[1].auc_high, default=None))
         return found

@@ -187,14 +187,14 @@ def _sizes(groups: list[int]) -> str:
     return " to ".join(dict.fromkeys(map(str, (min(groups), max(groups)))))
 
 
-def notes(survey: Survey, carrying_prompts: int | None) -> list[str]:
+def notes(survey: Survey, carrying: Carrying | None) -> list[str]:
     how = (
         f"Separation and prior are from {_sizes(survey.training_prompts)} training prompts for each answer. "
         f"The AUC and the accuracies are from {_sizes(list(map(len, survey.held_out)))} test prompts for each, "
         "between the two answers alone. Ranges are 95% intervals."
     )
-    if carrying_prompts:
-        how += f" What heads carry is from {counted(carrying_prompts, 'training prompt')} for each."
+    if carrying:
+        how += f" What heads carry is from {counted(carrying.prompts, 'training prompt')} for each."
     cautions = []
     if min(map(len, survey.held_out)) < _FEW_PROMPTS:
         cautions.append("With so few prompts, a finding of no separation may only mean too little evidence.")
@@ -226,7 +226,7 @@ def with_intervals(table: pd.DataFrame) -> pd.DataFrame:
     """For reading: each figure with any interval beside it, in one cell."""
     forms = {"separation": "{:.2f}", "prior": "{:+.2f}", "auc": "{:.3f}", "accuracy": "{:.1%}"}
     shown = table.copy()
-    for name in table.select_dtypes("float"):
+    for name in table.select_dtypes("float").columns:
         form = forms[name.partition("_")[0]].format
         shown[name] = ["" if np.isnan(value) else form(value) for value in table[name]]
     for name in [name for name in forms if f"{name}_low" in shown]:

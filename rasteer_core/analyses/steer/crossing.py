@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import permutations, product
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -45,7 +46,7 @@ def accuracy_heatmap(
     for table, place in zip(data.values(), places, strict=True):
         texts = ["" if np.isnan(share) else f"{share:.0%}" for share in table["accuracy"]]
         hovers = [f"{row.low:.0%} to {row.high:.0%}, on {row.n:.0f} prompts" for row in table.itertuples()]
-        heatmap = {"z": table["accuracy"], "text": texts, "hovertext": hovers}
+        heatmap: dict[str, Any] = {"z": table["accuracy"], "text": texts, "hovertext": hovers}
         look = {"texttemplate": "%{text}", "hoverinfo": "text", "hoverongaps": False, "xgap": 1, "ygap": 1}
         grids = {key: np.reshape(list(values), shape).tolist() for key, values in heatmap.items()}
         figure.add_heatmap(**grids, **look, coloraxis="coloraxis", **place)
