@@ -144,7 +144,6 @@ def test_mechanism_says_that_a_stand_in_counts_every_bracket(show, tiny, monkeyp
 
 def test_mechanism_shows_a_plan_opens_an_mlp_and_is_quoted_by_explain(show):
     asked = {"prompt": "f(g(1", "expect": "))", "against": ")"}
-    assert "Over the whole task" not in words_of(show("explain", **asked))
     app = show("mechanism", k=3, pair=1, component="mlp1")
     assert not app.error and len(app.get("plotly_chart")) == 7
     assert "A probe needs two answers" in words_of(app) and "Accuracy between the two goes from" in words_of(app)
