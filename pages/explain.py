@@ -25,7 +25,7 @@ visit = current_visit()
 def show_answer(sides: dict[str, Explanation], headline: Any, cards: Any) -> None:
     unsteered = sides["Unsteered"]
     surveyed = None if obstacle(visit.setup.task) else survey(visit.setup).stored()
-    lean = lean_towards_rival(unsteered, surveyed and nearest_pair(surveyed, unsteered))
+    lean = lean_towards_rival(unsteered, nearest_pair(surveyed, unsteered) if surveyed else None)
     with headline:
         lead(headline_of([*sides.values()][-1], len(sides) > 1, lean))
     cards.html(render("answers", explanations=sides, lean=lean and lean_sentence(unsteered, lean)))

@@ -159,7 +159,7 @@ def test_types_and_small_maps_equal_plain_attention_under_a_plan(pair, monkeypat
 def test_a_small_map_lies_under_its_heads_name():
     maps = np.zeros((2, 3, 4, 4))
     maps[1, 2, 3, 1] = 1
-    chart = figures.every_head(maps, range(4))
+    chart = figures.every_head(maps, range(4), 760)
     mosaic = chart.figure.to_dict()["data"][0]
     side = round(1 / mosaic["dx"])
     assert chart.data.query("attention == 1").to_numpy().tolist() == [["L1H2", 3, 1, 1.0]]

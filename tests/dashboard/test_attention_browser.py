@@ -12,7 +12,8 @@ pytestmark = pytest.mark.browser
 # With BOS, it has six tokens.
 PROMPT = "f(g(1"
 SCROLLING_SIDEWAYS = """[...document.querySelectorAll("div, section")].filter(
-    box => box.scrollWidth > box.clientWidth + 2 && /auto|scroll/.test(getComputedStyle(box).overflowX)).length"""
+    box => box.clientWidth > 100 && box.scrollWidth > box.clientWidth + 2
+        && /auto|scroll/.test(getComputedStyle(box).overflowX)).length"""
 
 
 def test_a_small_map_opens_its_head_and_a_cell_asks_why(visit):

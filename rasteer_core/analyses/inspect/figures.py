@@ -32,7 +32,7 @@ from rasteer_core.text.labels import plain_html
 
 MOST_POSITIONS = 32
 _NODES = 4
-_INDIGO = "#5B63D9"
+_INDIGO = "#6C76F0"
 # Beside the first token's share most attention is small, so the colour rises fast.
 _SHADES = [[0, translucent(UNSTEERED, 0.12)], [0.3, translucent(_INDIGO, 0.6)], [1, _INDIGO]]
 _ATTENTION = colour_axis(_SHADES, 0, 1, "Attention", tickformat=".0%")
@@ -92,8 +92,8 @@ def attention(
     )
 
 
-def every_head(attention: Float[np.ndarray, "layer head query key"], starts: Sequence[int]) -> Chart:
-    """A small map for each head, in one heatmap: hundreds of panels would take seconds to draw."""
+def every_head(attention: Float[np.ndarray, "layer head query key"], starts: Sequence[int], width: int) -> Chart:
+    """A small map for each head, about `width` pixels in all. It is one heatmap, since panels are slow to draw."""
     layers, heads, size, _ = attention.shape
     gap = max(1, size // 8)
     side = size + gap
@@ -122,8 +122,8 @@ def every_head(attention: Float[np.ndarray, "layer head query key"], starts: Seq
         "every-head-attention",
         go.Figure([mosaic, points]),
         pd.DataFrame(table),
-        110 + layers * max(24, min(60, 760 // heads)),
-        xaxis=grid_axis(heads, "Head"),
+        110 + layers * max(24, min(60, width // heads)),
+        xaxis=grid_axis(heads, "Head", most=width // 40) | {"tickangle": 0},
         yaxis=grid_axis(layers, "Layer", most=40),
         coloraxis=_ATTENTION,
         hoverdistance=-1,

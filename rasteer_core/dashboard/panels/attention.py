@@ -20,16 +20,21 @@ from rasteer_core.components import Component
 from rasteer_core.dashboard.panels.by_hand import component_field
 from rasteer_core.dashboard.panels.widgets import chart, errors_shown, heading, is_narrow, lead, note, prose
 from rasteer_core.dashboard.state.visit import Visit
+from rasteer_core.drawing.style import Chart
 from rasteer_core.text.labels import token_label
 
 _TOKENS_ON_A_PHONE = 14
+# Of all the small maps together, in pixels.
+_WIDTH = 760
+_PHONE_WIDTH = 250
 
 
 def every_head(visit: Visit, ask: Ask, length: int) -> None:
     steered = ", with the plan" if visit.intervention else ""
     heading(f"Every head's attention on this prompt{steered}. Click one to open it.", "attention", "head", "layer")
     if found := visit.soon("Reading every head's attention", patterns(visit.setup, ask, visit.intervention)):
-        chart(figures.every_head(found.attention, found.starts), found.provenance, visit.open_component)
+        maps = figures.every_head(found.attention, found.starts, _PHONE_WIDTH if is_narrow() else _WIDTH)
+        chart(_with_room(maps), found.provenance, visit.open_component)
         cells = len(found.starts)
         pooled = f" A cell stands for about {length / cells:.1f} of the {length:,} tokens." if cells < length else ""
         note(
@@ -90,7 +95,7 @@ def one_head(visit: Visit, ask: Ask, seen: Inspection, follow: Callable[[str], N
         heading("Where each token looks. Click a cell to ask why.", "attention", "query, key and value")
         most = _TOKENS_ON_A_PHONE if is_narrow() else figures.MOST_POSITIONS
         chart(
-            figures.attention(seen.tokens, seen.attention, seen.in_template, cell, most),
+            _with_room(figures.attention(seen.tokens, seen.attention, seen.in_template, cell, most)),
             seen.provenance,
             choose,
             head.name,
@@ -101,6 +106,12 @@ def one_head(visit: Visit, ask: Ask, seen: Inspection, follow: Callable[[str], N
                 heading(title, "query, key and value")
                 chart(score.chart(side), score.provenance, follow, head.name)
     visit.url.write()  # a click in a dialog does not run the page, which would
+
+
+def _with_room(maps: Chart) -> Chart:
+    """On a phone the colour bar would take a third of the width."""
+    maps.figure.update_layout(coloraxis_showscale=not is_narrow())
+    return maps
 
 
 def _token_choice(visit: Visit, name: str, tokens: list[str], chosen: int | None) -> None:
