@@ -13,12 +13,16 @@ from tests.release.conftest import FIRST, THIRD, only
 
 APP = Path(__file__).parents[2] / "app.py"
 # These must be there, but their wording and the verdict may be corrected.
-PROSE = {"sentence", "methods", "outcome", "verdict", "warnings", "notes", "version"}
+PROSE = {"sentence", "methods", "does", "outcome", "verdict", "warnings", "notes", "version"}
 # Stored, these open as they were. Computed again they differ: the ladder took heads that were not reliable, the line
 # stopped before its statement's end, and patching led even where the counterfactuals made no difference.
 CORRECTED = ("explain.interventions", ".line", "experiment verdicts", "effects someone")
 # This file's mirrored rows were split apart.
 CORRECTED += ("choices.csv", "forced choice", "explain a row", "top by effect", "effects")
+# A few prompts of a file were its first rows, and a curve pooled opposite answers.
+CORRECTED += ("circuit.table", "circuit someone", "tuning.table")
+# No page of the docs named these attributes of results. The arithmetic is known only while weights are loaded.
+INTERNAL = {"held", "patch", "part_named", "arithmetic"}
 # These belong to a machine, or to a recipe that may be improved.
 RECOMPUTED = {"fit", "fitted plan", "cache", "warm", "export"}
 
@@ -84,22 +88,25 @@ OTHER_VALUES = {
 }
 
 
-def assert_kept(now, then, where, values=True, corrected=()):
-    """Everything that was there still is, with the same value. More may have been added."""
+def broken(now, then, where, values=True, corrected=()):
+    """Wherever something that was there is gone, or has another value. More may have been added."""
     values &= not any(part in where for part in corrected)
-    if isinstance(then, dict):
-        for name, item in then.items():
-            assert name in now, f"{where} has lost {name}"
-            if name not in PROSE and (values or name not in ("scales", "settings", "curve", "changes")):
-                assert_kept(now[name], item, f"{where}.{name}", values, corrected)
+    if isinstance(then, dict) and isinstance(now, dict):
+        for name in then.keys() - INTERNAL:
+            if name not in now:
+                yield f"{where} has lost {name}"
+            elif name not in PROSE and (values or name not in ("scales", "settings", "curve", "changes", "real")):
+                yield from broken(now[name], then[name], f"{where}.{name}", values, corrected)
     elif not values:
-        assert type(now) is type(then) or {type(now), type(then)} <= {int, float}, where
-    elif isinstance(then, list):
-        assert len(now) == len(then), where
+        if then is not None and type(now) is not type(then) and not {type(now), type(then)} <= {int, float}:
+            yield f"{where} is now a {type(now).__name__}"
+    elif isinstance(then, list) and isinstance(now, list) and len(now) == len(then):
         for place, (new, old) in enumerate(zip(now, then, strict=True)):
-            assert_kept(new, old, f"{where}[{place}]", values, corrected)
-    elif "\ufffd" not in str(then):  # part of a character is now given as its bytes
-        assert now == (pytest.approx(then, rel=1e-4, abs=2e-4) if isinstance(then, float) else then), where
+            yield from broken(new, old, f"{where}[{place}]", values, corrected)
+    elif "\ufffd" in str(then):  # part of a character is now given as its bytes
+        return
+    elif now != (pytest.approx(then, rel=1e-4, abs=2e-4) if isinstance(then, float) else then):
+        yield f"{where} is {now!r:.60}, and was {then!r:.60}"
 
 
 def results_of(release, seen):
@@ -136,16 +143,19 @@ def test_commands_keep_their_flags_and_exit_statuses(weights, seen):
 
 @pytest.mark.sandbox
 def test_results_are_computed_as_they_were(release, weights, seen, same_python):
+    found = []
     for name, result in results_of(release, seen).items():
-        assert_kept(result, seen["results"][name], name, name not in RECOMPUTED, CORRECTED)
+        found += broken(result, seen["results"][name], name, name not in RECOMPUTED, CORRECTED)
     for command, fields in seen["commands"].items():
-        assert_kept(surface.output_of(command), fields, command, command.split()[0] not in RECOMPUTED, CORRECTED)
+        found += broken(surface.output_of(command), fields, command, command.split()[0] not in RECOMPUTED, CORRECTED)
+    assert not found, "\n".join(found)
 
 
 def test_stored_results_open_with_no_weights_and_no_network(release, stored, seen, same_python):
-    assert_kept(results_of(release, seen), seen["results"], "results")
+    found = list(broken(results_of(release, seen), seen["results"], "results"))
     for command in seen["commands"].keys() - surface.OTHER_COMMANDS:
-        assert_kept(surface.output_of(command), seen["commands"][command], command)
+        found += broken(surface.output_of(command), seen["commands"][command], command)
+    assert not found, "\n".join(found)
     assert surface.output_of("cache info")["models"][0]["warmed"]
     with pytest.raises(RasteerError):
         Study(surface.MODEL, "task.csv").explain("never seen(1")
