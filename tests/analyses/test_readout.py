@@ -163,4 +163,4 @@ def test_the_fit_holds_a_sample_however_many_rows_there_are(tiny, monkeypatch):
     monkeypatch.setattr(Outputs, "on_prompts", lambda self, rows: sizes.append(len(rows)) or on_prompts(self, rows))
     rows = [{"prompt": f"{number}", "answer": "ab"[number % 2], "subtask": "all"} for number in range(2000)]
     found = Study(tiny(), rows).fit(learn="readout", max_cost=1)
-    assert sizes == [600, 200] and found.accuracy["all"] > 0.6
+    assert sizes == [200, 700] and found.accuracy["all"] > 0.6

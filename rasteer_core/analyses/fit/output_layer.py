@@ -31,7 +31,7 @@ _SLIGHT = 1e-3
 BIAS_SETTINGS = tuple(
     Setting(weight, _SLIGHT) for weight in (300, 100, 50, 30, 20, 14, 10, 7, 5, 3.5, 2.5, 1.8, 1.2, 0.8, 0.5, 0.2)
 )
-READOUT_SETTINGS = tuple(map(Setting, (3000, 300, 100, 30, 10, 10, 1), (10, 1, 0.3, 0.1, 0.1, 0.03, 0.03)))
+READOUT_SETTINGS = tuple(map(Setting, (3000, 300, 100, 100, 30, 10, 1), (10, 1, 0.3, 0.1, 0.1, 0.03, 0.03)))
 _AMONG_CANDIDATES = 3.0
 _READOUT_STEPS = 100
 

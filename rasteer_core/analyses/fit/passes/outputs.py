@@ -20,6 +20,7 @@ from rasteer_core.analyses.fit.output_layer import (
 )
 from rasteer_core.engine.forward import each_tree, run
 from rasteer_core.engine.models.hooks import Hook
+from rasteer_core.engine.models.model import to_host
 from rasteer_core.engine.models.packing import Batch, pad_rows
 from rasteer_core.engine.models.readout import vectors_of
 from rasteer_core.engine.runner import Runner
@@ -77,7 +78,7 @@ class Outputs:
             logits = places.under(self._pushes(places, plan))
             sums = logits.logsumexp(1).tolist()
             logits[:, -1] = places.best_other
-            read = zip(logits.numpy(), sums, strict=True)
+            read = zip(to_host(logits), sums, strict=True)
             verdicts = []
             for row in renamed:
                 own = zip(row.prefixes, read, strict=False)
@@ -144,7 +145,7 @@ class Outputs:
         marks = np.zeros((len(tokens), len(self.candidates) + 1), dtype=bool)
         for place, own in enumerate(tokens):
             marks[place, [self._column.get(token, -1) for token in own]] = True
-        return torch.from_numpy(marks)
+        return torch.as_tensor(marks, device="cpu")
 
     def _renamed(self, answers: Iterable[Tokens]) -> tuple[Tokens, ...]:
         return tuple(tuple(self._column[token] for token in answer) for answer in answers)
