@@ -29,6 +29,7 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.effects
 	$(BIN)/python -m benchmarks.mechanism
 	$(BIN)/python -m benchmarks.probes
+	$(BIN)/python -m benchmarks.readout
 	$(BIN)/python -m benchmarks.edges
 	$(BIN)/python -m benchmarks.routes
 	$(BIN)/python -m benchmarks.sliders

@@ -12,13 +12,17 @@ from benchmarks.measuring import header, row
 from rasteer_core import Study
 from rasteer_core.analyses.fit.rivals import closings
 from rasteer_core.analyses.steer.controls import WINDOW_TOKENS, WINDOWS
-from rasteer_core.analyses.steer.evaluation import outcomes
+from rasteer_core.analyses.steer.evaluation import Outcomes, outcomes
 from rasteer_core.engine.models.catalog import DEFAULT_MODEL
 from rasteer_core.engine.predicting import mean_loss
 from rasteer_core.intervention import UNSTEERED, Intervention
 from rasteer_core.study import setup_of
 from rasteer_core.tasks.corpus import GENRES, cut_passages, passages, read_source
 from rasteer_core.tasks.registry import DEFAULT_TASK
+
+
+def _by_subtask(run: Outcomes) -> str:
+    return " / ".join(f"{round(100 * share, 1):g}" for share in run.accuracy.values()) + f", mean {run.mean:.1%}"
 
 
 def run(model: str, task: str, tests: list[str], seeds: list[int], files: list[Path], **recipe: Any) -> None:
@@ -42,7 +46,7 @@ def run(model: str, task: str, tests: list[str], seeds: list[int], files: list[P
         seconds = time.process_time() - start
         plan = found.intervention
         runs = [outcomes(setup_of(Study(model, name, seed=seed)), plan, "test").compute() for name in tests]
-        accuracies = [" / ".join(f"{round(100 * share, 1):g}" for share in run.accuracy.values()) for run in runs]
+        accuracies = [f"{_by_subtask(run)} ({run.among_candidates().mean:.1%} among the candidates)" for run in runs]
         rises = [f"{math.expm1(loss(name, plan) - loss(name, UNSTEERED)):+.1%}" for name in texts]
         early = f"{closings(setup_of(Study(model)), plan).compute().closes.mean():.1%}"
         sizes = map(str, (seed, len(found.scales), len(found.curve)))

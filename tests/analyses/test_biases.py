@@ -126,3 +126,34 @@ def test_steer_sets_a_plan_beside_token_biases(rasteer, tiny, task_file):
     found = rasteer("steer", tiny(), "--task", task_file, "--top-k", 2, "--scale", 2)
     study = Study(tiny(), task_file)
     assert found["token_biases"] == study.evaluate(study.fit(learn="biases").plan).after
+
+
+@pytest.mark.parametrize("learn", ["biases", "readout"])
+def test_a_forced_choice_is_fitted_among_its_own_answers(tiny, learn):
+    """Both answers are unlikely and equally often right. To raise both costs much, and decides nothing."""
+    prompts = [f"say {number}" for number in range(80)]
+    reference = Reference(tiny())
+    letters = "abcdefghijklmnopqrstuvwxyz"
+    tokens = [reference.encode(letter, bos=False)[0] for letter in letters]
+    logits = np.stack([reference.logits(reference.encode(text))[tokens] for text in prompts])
+    low, high = np.argsort(logits.mean(0))[[0, 12]]
+    pair = letters[high] + letters[low]
+    leads = logits[:, high] - logits[:, low]
+    # The right answer is a threshold on the model's own lead, which one bias finds.
+    rows = [
+        {"prompt": text, "answer": pair[int(is_low)], "wrong": pair[1 - is_low], "subtask": "all"}
+        for text, is_low in zip(prompts, leads < np.median(leads), strict=True)
+    ]
+    study = Study(tiny(), rows)
+    found = study.fit(learn=learn, max_cost=0.01)
+    evaluation = study.evaluate(found.plan, split="dev")
+    assert found.accuracy == evaluation.after and evaluation.before["all"] < 0.75 and evaluation.after["all"] > 0.85
+    assert "among each row's own answers" in found.methods
+
+
+def test_a_forced_choice_between_long_answers_is_fitted_to_the_whole_answers(tiny):
+    """The right answer's later tokens cost it many nats, which a bias on its first has to make up for."""
+    study = Study(tiny(), [{"prompt": f"say {number}", "answer": "xqz", "wrong": "y"} for number in range(40)])
+    found = study.fit(learn="biases", max_cost=1)
+    evaluation = study.evaluate(found.plan, split="dev")
+    assert evaluation.before == {"all": 0} and evaluation.after == found.accuracy == {"all": 1}

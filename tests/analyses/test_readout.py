@@ -163,4 +163,35 @@ def test_the_fit_holds_a_sample_however_many_rows_there_are(tiny, monkeypatch):
     monkeypatch.setattr(Outputs, "on_prompts", lambda self, rows: sizes.append(len(rows)) or on_prompts(self, rows))
     rows = [{"prompt": f"{number}", "answer": "ab"[number % 2], "subtask": "all"} for number in range(2000)]
     found = Study(tiny(), rows).fit(learn="readout", max_cost=1)
-    assert sizes == [200, 700] and found.accuracy["all"] > 0.6
+    assert sizes == [200, 600] and found.accuracy["all"] > 0.6
+
+
+@pytest.mark.slow
+def test_every_analysis_under_a_readout_is_that_of_the_exported_model(study, tmp_path):
+    plan = plan_of(study, {})
+    baked = Study(study.export(plan, tmp_path / "out"), small_task(), device="cpu")
+    measures = {
+        "explain": lambda study, plan: [study.explain(PROMPT, plan).parts["value"].sum()],
+        "sensitivity": lambda study, plan: study.explain(PROMPT, plan).sensitivity["value"],
+        "inspect": lambda study, plan: study.inspect("L1H1", PROMPT, plan=plan).margins["margin"],
+        "evaluate": lambda study, plan: study.evaluate(plan).steered.margin,
+        "perplexity": lambda study, plan: np.log(study.perplexity(plan or Plan(setup_of(study).name), passages=1)["after"]),
+        "mechanism": lambda study, plan: study.mechanism(plan=plan).table["separation"],
+        "trace": lambda study, plan: study.trace(PROMPT, plan=plan).table["score"][:5],
+    }
+    for name, measure in measures.items():
+        np.testing.assert_allclose(measure(study, plan), measure(baked, None), atol=2e-3, err_msg=name)
+    prompt = study.evaluate(plan).prompts.query("said_before != said_after")["prompt"].iloc[0]
+    found = study.generate(prompt, plan, max_new_tokens=6)
+    assert found.pieces == baked.generate(prompt, max_new_tokens=6).pieces != found.unsteered_pieces
+    assert "unembedding rows of 2 tokens" in found.methods
+
+
+@pytest.mark.slow
+def test_the_command_saves_a_readout_and_gives_accuracy_among_the_candidates(rasteer, tiny, task_file, tmp_path):
+    found = rasteer("fit", tiny(), "--task", task_file, "--learn", "readout", "--save", tmp_path / "plan.json")
+    plan = Plan.load(tmp_path / "plan.json")
+    assert found["readout"] == list(plan.readout) != []
+    study = Study(tiny(), task_file)
+    among = study.evaluate(plan).among_candidates | {"token_biases": study.token_biases().among_candidates["after"]}
+    assert found["among_candidates"] == among and among["before"] != found["before"]

@@ -179,8 +179,9 @@ def _procedure(fit: Fit) -> str:
             f"{used['output_tokens']:,} tokens of general text and a ridge, and took "
             f"{'one' if taken else 'none'} of {len(fit.trials)} settings{''.join(taken)}."
         )
+    price = ", less a price on the cost" if settings.get("learn") == "readout" else ""
     sentences.append(
-        f"We chose by mean accuracy on {counted(used['dev_prompts'], 'dev prompt')}, among plans that raised "
+        f"We chose by mean accuracy on {counted(used['dev_prompts'], 'dev prompt')}{price}, among plans that raised "
         f"perplexity on dev prose and code by at most {100 * settings['spent'] * settings['max_cost']:.3g}%."
     )
     return " ".join(sentences)

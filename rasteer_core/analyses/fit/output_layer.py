@@ -57,6 +57,8 @@ class Lesson(NamedTuple):
     right: Bool[Tensor, "place choice"]
     # In a forced choice, the row's own answers. Otherwise all.
     allowed: Bool[Tensor, "place choice"]
+    # In a forced choice between long answers, what the tokens after this one add to the right answer's lead.
+    later: Float[Tensor, " place"]
     # They make each sub-task count equally.
     shares: Float[Tensor, " place"]
 
@@ -112,7 +114,7 @@ def _fitter(
     """Steps 2 and 3, as rows of one regression. Each fit starts from the one before."""
     # Of several right tokens, each is wanted in proportion to how likely the model finds it.
     wanted = task.logs.masked_fill(~lesson.right, -torch.inf).softmax(1)
-    judged = task.logs.masked_fill(~lesson.allowed, -torch.inf)
+    judged = (task.logs + lesson.right * lesson.later[:, None]).masked_fill(~lesson.allowed, -torch.inf)
     blocks = [(wanted, judged, lesson.shares)]
     if among:
         features = torch.cat([features[: len(judged)], features])

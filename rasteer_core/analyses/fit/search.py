@@ -9,7 +9,7 @@ import pandas as pd
 
 from rasteer_core.analyses.common.setup import Setup
 from rasteer_core.analyses.fit import passes
-from rasteer_core.analyses.fit.cost import dev_cost, dev_text, unsteered_loss
+from rasteer_core.analyses.fit.cost import dev_cost
 from rasteer_core.analyses.fit.figures import ACCURACY_OF
 from rasteer_core.analyses.steer.controls import WINDOW_TOKENS, text_windows
 from rasteer_core.analyses.steer.evaluation import outcomes
@@ -25,7 +25,7 @@ _MORE_ROUNDS = 4
 # How long a check takes, for the progress bar.
 _CHECK_IN_ROUNDS = 4
 # A gain in mean accuracy that is worth more rounds.
-WORTHWHILE = 0.01
+_WORTHWHILE = 0.01
 _DEV_PROMPTS = 200
 _FEWEST_OF_A_SUBTASK = 20
 _TRAIN_WINDOWS = 200
@@ -46,6 +46,10 @@ class Check:
     def mean(self) -> float:
         return float(np.mean(list(self.accuracy.values())))
 
+    @property
+    def worst_cost(self) -> float:
+        return max(self.cost.values())
+
 
 class Search:
     def __init__(
@@ -60,12 +64,6 @@ class Search:
         # How many prompts and tokens went into it.
         self.used: dict[str, int] = {}
         self.dev_limit = max(_FEWEST_OF_A_SUBTASK, _DEV_PROMPTS // len(setup.task.subtasks))
-
-    dev_text = property(lambda self: dev_text(self.setup))
-    unsteered_loss = property(lambda self: unsteered_loss(self.setup))
-
-    def cost(self, intervention: Intervention) -> dict[str, float]:
-        return dev_cost(self.setup, intervention)
 
     @property
     def curve(self) -> pd.DataFrame:
@@ -105,7 +103,7 @@ class Search:
         Biases have already brought every sub-task most of the way, so beside them none is given up.
         """
         *earlier, last = checks
-        if earlier and last.mean < max(check.mean for check in earlier) + WORTHWHILE:
+        if earlier and last.mean < max(check.mean for check in earlier) + _WORTHWHILE:
             return False
         if last.held_back and len(pursued) > 1 and not fitter.biases:
             before = self._accuracy(UNSTEERED)

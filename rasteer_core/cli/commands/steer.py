@@ -19,10 +19,11 @@ from rasteer_core.method.promotion import METRICS
 from rasteer_core.plan import MAX_SCALE, Plan
 from rasteer_core.study import Study
 from rasteer_core.tasks.task import FORCED_CHOICE
-from rasteer_core.text.labels import counted
+from rasteer_core.text.labels import counted, listed
 from rasteer_core.text.saving import check_writable
 
 OPTIONS = "model json run task scoring plan controls"
+_AMONG = {"before": "unsteered", "after": "under the plan", "token_biases": "under token biases alone"}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -93,11 +94,17 @@ def tested(study: Study, plan: Plan, arguments: Namespace, warnings: list[str]) 
         random = study.random_control(plan, split=split, draws=DRAWS[split], by=by)
         fields["random"] = dict(zip(random["subtask"], random["accuracy"], strict=True))
         table["random components"] = _percentages(random["accuracy"])
+    among = {"before": found.unsteered.among_candidates(), "after": found.steered.among_candidates()}
     has_rival = (plan.changes or plan.readout) and not arguments.no_controls
     if has_rival and (biased := study.token_biases(split=split, by=by)):
         fields["token_biases"] = biased.after
         table["token biases"] = _percentages(biased.after.values())
         lead.append(against_biases(found, biased))
+        among["token_biases"] = biased.steered.among_candidates()
+    fields["among_candidates"] = {name: run.accuracy for name, run in among.items()}
+    if found.measure != FORCED_CHOICE:
+        means = listed([f"{run.mean:.1%} {_AMONG[name]}" for name, run in among.items()])
+        shown.append(f"If the model could say only one of the task's answers, mean accuracy would be {means}.")
     if found.is_steered and not arguments.no_controls:
         cost = study.perplexity(plan)
         early = study.early_closes(plan)

@@ -19,6 +19,7 @@ from rasteer_core.analyses.fit.output_layer import (
     readout_fitter,
 )
 from rasteer_core.engine.forward import each_tree, run
+from rasteer_core.engine.judging import judge_long_answers
 from rasteer_core.engine.models.hooks import Hook
 from rasteer_core.engine.models.model import to_host
 from rasteer_core.engine.models.packing import Batch, pad_rows
@@ -54,7 +55,7 @@ class Outputs:
         right = self._marked([position.right for position in positions])
         wrong = self._marked([position.wrong for position in positions])
         shares = task.logs.new_tensor([1 / sizes[subtask] / len(sizes) for subtask in subtasks])
-        lesson = Lesson(right, right | wrong | ~wrong.any(1, keepdim=True), shares)
+        lesson = Lesson(right, right | wrong | ~wrong.any(1, keepdim=True), shares.new_tensor(self._later(rows)), shares)
         call = self.runner.call
         if learn == "biases":
             fit = call(lambda: bias_fitter(task, lesson, text, len(self.texts)))
@@ -130,6 +131,16 @@ class Outputs:
         others = logs.index_fill_(1, tokens, -torch.inf)
         choices = torch.cat([own, others.logsumexp(1, keepdim=True)], 1)
         return Places(kept[0], choices.cpu().double(), others.amax(1).cpu(), kept[1]), loss
+
+    def _later(self, rows: Sequence[Row]) -> list[float]:
+        """For each position, the lead of the whole right answer, less that of its token there."""
+        forced = iter(judge_long_answers(self.runner, [row for row in rows if row.wrong], self.intervention))
+        later = []
+        for row in rows:
+            whole = next(forced) if row.wrong else None
+            for sequence, *sides in row.positions:
+                later.append(whole.margin - whole.between(sequence[len(row.prompt) :], *sides).margin if whole else 0.0)
+        return later
 
     def _pushes(self, places: Places, plan: Intervention) -> Float[Tensor, "place candidate"]:
         """What the plan's read-out and biases add to the candidates' logits."""
