@@ -27,7 +27,11 @@ def run(model: str, task: str) -> None:
     readout = cold_fit(model, task, "readout")
     large = cold_fit(model, rows, "readout")
     header("Fit", "Time", "Against the biases", "Peak above the loaded process")
-    for name, fit in {f"Biases on `{task}`": biases, "The read-out": readout, "The same on 100,000 rows": large}.items():
+    for name, fit in {
+        f"Biases on `{task}`": biases,
+        "The read-out": readout,
+        "The same on 100,000 rows": large,
+    }.items():
         row(name, f"{fit.seconds:.1f} s", f"{fit.seconds / biases.seconds:.2f}", size_label(fit.extra_bytes))
     require(readout.seconds <= MOST_TIME * biases.seconds, "the read-out takes over 1.5 times the biases' time")
     require(large.extra_bytes <= MOST_BYTES, "a read-out on 100,000 rows takes over 1 GB")

@@ -21,6 +21,12 @@ from tests.tiny import PROMPT, SCALES, small_task
 BIASES = {")))": 4.0, "))": -1.5}
 
 
+@pytest.fixture(autouse=True)
+def little_text(monkeypatch):
+    monkeypatch.setattr("rasteer_core.analyses.fit.cost._DEV_WINDOWS", 2)
+    monkeypatch.setattr("rasteer_core.analyses.fit.choosing._TRAIN_WINDOWS", 6)
+
+
 def biased_plan(study, biases=BIASES):
     return Plan(setup_of(study).name, SCALES, biases=biases)
 

@@ -22,6 +22,12 @@ from tests.tiny import PROMPT, SCALES, small_task, write_adapter
 READOUT = {")))": np.linspace(-1, 1, 32).tolist(), "))": np.cos(np.arange(32)).tolist()}
 
 
+@pytest.fixture(autouse=True)
+def little_text(monkeypatch):
+    monkeypatch.setattr("rasteer_core.analyses.fit.cost._DEV_WINDOWS", 2)
+    monkeypatch.setattr("rasteer_core.analyses.fit.choosing._TRAIN_WINDOWS", 6)
+
+
 def plan_of(study, scales=SCALES):
     return Plan(setup_of(study).name, scales, readout=READOUT)
 
@@ -175,7 +181,9 @@ def test_every_analysis_under_a_readout_is_that_of_the_exported_model(study, tmp
         "sensitivity": lambda study, plan: study.explain(PROMPT, plan).sensitivity["value"],
         "inspect": lambda study, plan: study.inspect("L1H1", PROMPT, plan=plan).margins["margin"],
         "evaluate": lambda study, plan: study.evaluate(plan).steered.margin,
-        "perplexity": lambda study, plan: np.log(study.perplexity(plan or Plan(setup_of(study).name), passages=1)["after"]),
+        "perplexity": lambda study, plan: np.log(
+            study.perplexity(plan or Plan(setup_of(study).name), passages=1)["after"]
+        ),
         "mechanism": lambda study, plan: study.mechanism(plan=plan).table["separation"],
         "trace": lambda study, plan: study.trace(PROMPT, plan=plan).table["score"][:5],
     }

@@ -55,7 +55,9 @@ class Outputs:
         right = self._marked([position.right for position in positions])
         wrong = self._marked([position.wrong for position in positions])
         shares = task.logs.new_tensor([1 / sizes[subtask] / len(sizes) for subtask in subtasks])
-        lesson = Lesson(right, right | wrong | ~wrong.any(1, keepdim=True), shares.new_tensor(self._later(rows)), shares)
+        lesson = Lesson(
+            right, right | wrong | ~wrong.any(1, keepdim=True), shares.new_tensor(self._later(rows)), shares
+        )
         call = self.runner.call
         if learn == "biases":
             fit = call(lambda: bias_fitter(task, lesson, text, len(self.texts)))
