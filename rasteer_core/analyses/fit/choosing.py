@@ -66,7 +66,7 @@ def _by_subtask(setup: Setup, rows: list[Row], correct: np.ndarray) -> dict[str,
 
 
 def _candidates(setup: Setup) -> tuple[dict[str, int], list[int]]:
-    """Every token of any answer: by text, and apart those that their text does not name, such as part of a character."""
+    """The answers' tokens by text, and those that their text does not name, such as part of a character."""
     named = {}
     unnamed = []
     for token in sorted(setup.encoded.candidates):
