@@ -146,7 +146,8 @@ def test_mechanism_shows_a_plan_opens_an_mlp_and_is_quoted_by_explain(show):
     asked = {"prompt": "f(g(1", "expect": "))", "against": ")"}
     app = show("mechanism", k=3, pair=1, component="mlp1")
     assert not app.error and len(app.get("plotly_chart")) == 7
-    assert "A probe needs two answers" in words_of(app) and "Accuracy between the two goes from" in words_of(app)
+    assert any("A probe needs two answers" in caption.value for caption in app.caption)
+    assert "Accuracy between the two goes from" in words_of(app)
     assert "MLP1 over the task" in words_of(app)
     assert "Over the whole task" in words_of(show("explain", **asked))
     assert "does" in show("components").dataframe[0].value
