@@ -31,7 +31,8 @@ _xet_lock = threading.Lock()
 
 
 def download(files: Files, expected_bytes: int) -> None:
-    cache, name = Path(constants.HF_HUB_CACHE), files.name
+    cache = Path(constants.HF_HUB_CACHE)
+    name = files.name
     free = shutil.disk_usage(next(folder for folder in (cache, *cache.parents) if folder.exists())).free
     if expected_bytes > free:
         raise RasteerError(
@@ -96,7 +97,8 @@ def _download_with_progress(files: Files, file: str) -> None:
             def update(self, n: float | None = 1) -> None:
                 super().update(n)
                 progress.check()
-                entry.done, entry.total = self.n, self.total or 1
+                entry.done = self.n
+                entry.total = self.total or 1
                 entry.label = f"{size_label(entry.done)} of {size_label(entry.total)}"
 
         hub.hf_hub_download(repository_of(files.name), file, revision=files.revision, tqdm_class=Reporting)

@@ -32,7 +32,8 @@ _CPU_TILE = 2048
 
 class Runner:
     def __init__(self, model: Model) -> None:
-        self.model, self.on_cpu = model, model.device.type == "cpu"
+        self.model = model
+        self.on_cpu = model.device.type == "cpu"
         model.between_layers = SCHEDULER.preempt
         self.chunk_tokens = min(self._affordable_tokens(), model.sizes.context_length)
         spare = free_memory(str(model.device)) // 16
@@ -69,7 +70,8 @@ class Runner:
 
     def _shrinking(self, work: Callable[[], R]) -> R:
         if self._shrunk and time.monotonic() - self._shrunk[0] > _REGROW_SECONDS:
-            self.chunk_tokens, self._shrunk = self._shrunk[1], None
+            self.chunk_tokens = self._shrunk[1]
+            self._shrunk = None
         usual = self.chunk_tokens
         while True:
             try:
@@ -90,7 +92,8 @@ class Runner:
             self.chunk_tokens //= 2
 
     def _affordable_tokens(self) -> int:
-        sizes, shape = self.model.sizes, self.model.shape
+        sizes = self.model.sizes
+        shape = self.model.shape
         # Logits, recorded neurons, and eager attention over the largest chunk, a few copies of each.
         per_token = 12 * (sizes.vocabulary + shape.layers * shape.neurons + shape.heads * 2048)
         by_memory = max(16, min(2048, free_memory(str(self.model.device)) // 2 // per_token))

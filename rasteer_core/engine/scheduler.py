@@ -120,7 +120,8 @@ class Scheduler:
                 continue
             with self._running:
                 self._run(requests)
-            was_interactive, was_idle = requests[0].interactive, requests[0].idle
+            was_interactive = requests[0].interactive
+            was_idle = requests[0].idle
             del requests  # they hold the model, which may be waiting to be freed
             if was_interactive:
                 with self._changed:

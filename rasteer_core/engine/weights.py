@@ -41,7 +41,10 @@ class Weights:
     variant: str | None = None
 
     def __init__(self, source: Source, device: str, dtype: str, store: Store, random_seed: int | None) -> None:
-        self.source, self.device, self.dtype, self.random_seed = source, device, dtype, random_seed
+        self.source = source
+        self.device = device
+        self.dtype = dtype
+        self.random_seed = random_seed
         # Results imported for browsing must not set off a download of many gigabytes.
         self.may_download = not is_imported(source.name, store)
         # Known once they have been loaded.
@@ -79,7 +82,8 @@ class Weights:
         folder = self.folder()
         with stage(f"Loading {self.source.name}", 3) as loading, _loading_lock:
             if self._runner is None:
-                load_model, loading.done = lazy.loading.load_model, 1
+                load_model = lazy.loading.load_model
+                loading.done = 1
                 merge = lazy.merging.merge_adapter if self.source.merged and self.random_seed is None else None
                 placement = self._placement = self._make_room()
                 if self.device == "auto":
@@ -102,7 +106,8 @@ class Weights:
 
     def save_baked(self, scales: Mapping[str, float], out: Path) -> dict[str, Any]:
         """Write the weights alone, and return what must change in the config to match them."""
-        source, folder = self.source, self.folder()
+        source = self.source
+        folder = self.folder()
         with _loading_lock:
             if not is_listed(source.config):
                 self.load()  # for the checks
@@ -116,10 +121,9 @@ class Weights:
     def folder(self) -> Path:
         """The model's files, downloaded if need be."""
         if not self.available:
-            raise WeightsNeededError(
-                f"This needs the weights of {self.source.name}, which are not on this machine. "
-                f"`rasteer warm {self.source.name}` fetches them."
-            )
+            name = self.source.name
+            remedy = "" if self.source.is_local else f" `rasteer warm {name}` fetches them."
+            raise WeightsNeededError(f"This needs the weights of {name}, which are not on this machine.{remedy}")
         with self._downloading:
             if self.source.folder() is None:
                 self._download()
@@ -171,7 +175,8 @@ class WithoutConstants(Weights):
 
     def __init__(self, whole: Weights) -> None:
         super().__init__(whole.source, whole.device, whole.dtype, whole._store, whole.random_seed)
-        self._whole, self.may_download = whole, whole.may_download
+        self._whole = whole
+        self.may_download = whole.may_download
 
     def load(self) -> "engine.runner.Runner":
         if self._runner is None:
@@ -211,7 +216,8 @@ def shared_weights(source: Source, device: str, dtype: str, store: Store, random
 def choice_warnings(name: str, dtype: str) -> list[str]:
     """What `auto` chose for this model and why, where that is not float32 on the best device."""
     reasons = _reasons.get((name, dtype), {})
-    by_dtype, by_device = reasons.get("dtype"), reasons.get("device")
+    by_dtype = reasons.get("dtype")
+    by_device = reasons.get("device")
     # A dtype that was chosen just now for the CPU has told of the GPU already.
     told = by_dtype and by_device and by_dtype.endswith("on the CPU.")
     return list(filter(None, [by_dtype, None if told else by_device]))

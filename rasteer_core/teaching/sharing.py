@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -31,9 +32,11 @@ Provenance = dict[str, Any]
 
 # Entries that describe the model. The others that are no results describe this machine, or unfinished work.
 _ABOUT_THE_MODEL = ("source", "dtype", "facts", "warmed")
-# Settings that can only hold one of a fixed list of choices.
-_CHOICES = {"effort", "scoring", "recipe", "grid", "split", "kind", "learn", "replacement", "ranking", "method", "at"}
-_CHOICES |= {"sample", "logits", "arithmetic"}
+# What `migrations` adds to a result's settings.
+_VERSIONING = ("version", "sample", "logits", "arithmetic")
+# Settings that can only hold one of a fixed list of choices, or positions.
+_CHOICES = {"effort", "scoring", "recipe", "grid", "split", "kind", "learn", "replacement", "ranking", "method"}
+_CHOICES |= {"at", "blocks", *_VERSIONING}
 _CLOSERS = re.compile(r"[)\]}]*")
 
 
@@ -106,7 +109,7 @@ def _renamed(
 ) -> Iterator[tuple[str | None, bytes, Provenance | None]]:
     """Each entry with `names` replaced throughout, and its key then, or None if it stays. The results come first."""
     prefix = model_prefix(model)
-    revisions = [source.revision for source in _sources(store, model)]
+    results = _results_by_key(store, model)
 
     def is_about_the_model(key: str) -> bool:
         return key.removeprefix(prefix).split("/")[0] in _ABOUT_THE_MODEL
@@ -125,19 +128,14 @@ def _renamed(
             for old, new in names.items():
                 name = name.replace(digest(old), digest(new))
             return model_prefix(rename(model)) + name
-        data = store.disk.read(key)
-        provenance = data and structure_of(data).get("provenance")
-        if not provenance:
+        if key not in results:  # it is of this machine, or of a folder's earlier files
             return None
+        provenance, revision = results[key]
         # Another's key is as private as that result is.
         settings = _with_texts(provenance["settings"], lambda text: "" if is_shared_key(text) else text)
         if not allows(provenance | {"settings": settings}):
             return None
-        if not names:
-            return key
-        # Results of a folder's earlier files match none.
-        matching = [revision for revision in revisions if key_of(provenance, revision) == key]
-        return key_of(_with_texts(provenance, rename), matching[0]) if matching else None
+        return key_of(_with_texts(provenance, rename), revision) if names else key
 
     def is_shared_key(text: str) -> bool:
         return text.startswith(prefix) and new_key(text) is not None
@@ -148,6 +146,20 @@ def _renamed(
             if names and new_key(key):
                 data = with_structure(data, _with_texts(structure, rename))
             yield new_key(key), data, structure.get("provenance")
+
+
+def _results_by_key(store: Store, model: str) -> dict[str, tuple[Provenance, str]]:
+    """With their model's revision. One result names another by its key without a version, so that is here too."""
+    revisions = [source.revision for source in _sources(store, model)]
+    results = {}
+    for key in store.disk.keys(model_prefix(model)):
+        data = None if key.startswith(model_prefix(model) + "partial/") else store.disk.read(key)
+        if provenance := data and structure_of(data).get("provenance"):
+            bare = {name: value for name, value in provenance["settings"].items() if name not in _VERSIONING}
+            for revision, form in product(revisions, (provenance, provenance | {"settings": bare})):
+                if key_of(provenance, revision) == key:
+                    results[key_of(form, revision)] = (form, revision)
+    return results
 
 
 def _with_texts(value: Any, change: Callable[[str], str]) -> Any:

@@ -28,7 +28,8 @@ _LABELS = SMALL_MODELS | {name: f"{label} (paper)" for name, label in PAPER_MODE
 
 
 def choices(visit: Visit) -> None:
-    view, warmed = visit.view, visit.policy.warmed
+    view = visit.view
+    warmed = visit.policy.warmed
     st.subheader("RaSTEER Explorer", anchor=False)
     models = list(dict.fromkeys([*(_LABELS if warmed is None else warmed), view.model]))
     st.selectbox("Model", format_func=lambda name: _LABELS.get(name, name), **visit.url.bind_choice("model", models))
@@ -78,7 +79,9 @@ def _adapter_form(visit: Visit) -> None:
 
 
 def status(visit: Visit) -> None:
-    setup, weights, record = visit.setup, visit.setup.weights, visit.scan
+    setup = visit.setup
+    weights = visit.setup.weights
+    record = visit.scan
     device = weights.load().model.device_label if weights.loaded else "none yet, as the weights are not loaded"
     note(f"Device: {device} · precision: {weights.dtype}")
     if not can_be_scanned(setup.task):

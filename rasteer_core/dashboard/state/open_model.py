@@ -36,7 +36,9 @@ def _choice_of(view: View) -> tuple[object, ...]:
 
 class OpenModel:
     def __init__(self, url: UrlState, jobs: Jobs, policy: Policy) -> None:
-        self._url, self._jobs, self._policy = url, jobs, policy
+        self._url = url
+        self._jobs = jobs
+        self._policy = policy
         self._opened: tuple[object, Setup] | None = None
         self._last_good: View | None = None
         _tabs.add(self)
@@ -64,11 +66,13 @@ class OpenModel:
             if _choice_of(previous) == _choice_of(url.view):
                 raise
             url.notices.append(f"{error} Going on with {previous.model}.")
-            url.view, self._last_good = previous, None
+            url.view = previous
+            self._last_good = None
             self.open(needs_weights)
 
     def _find(self) -> bool:
-        view, jobs = self._url.view, self._jobs
+        view = self._url.view
+        jobs = self._jobs
         if self.is_open and self.setup.weights.source.is_local:
             # A folder's files can change under the same path.
             again = setup_query(view, self._policy, self.setup.task).stored()
@@ -83,7 +87,8 @@ class OpenModel:
 
     def _load(self, needs_weights: bool) -> None:
         setup = self.setup
-        weights, scanned = setup.weights, scan(setup).stored() is not None
+        weights = setup.weights
+        scanned = scan(setup).stored() is not None
         preload = needs_weights and not weights.loaded and weights.at_hand
         if (preload or not (scanned or setup.is_ready)) and weights.available:
             key = f"load {id(setup)} {setup}"
@@ -98,7 +103,8 @@ class OpenModel:
     def _switch_to(self, setup: Setup) -> None:
         """The old model is freed before the new one loads, unless a classroom or another tab has it."""
         setup.weights.may_download &= not self._policy.restricted
-        old, self._opened = self._opened, (_choice_of(self._url.view), setup)
+        old = self._opened
+        self._opened = (_choice_of(self._url.view), setup)
         in_use = [tab.setup.weights for tab in list(_tabs) if tab._opened]
         if old and old[1].weights not in in_use and not self._policy.restricted:
             self._jobs.let_go_of_model(old[1].name)

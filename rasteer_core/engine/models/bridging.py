@@ -88,7 +88,8 @@ def _keeping_small(split: Callable[[Any], Any]) -> Callable[[Any], Any]:
             return split(owner)
         storage.keep_whole(fused, storage.by_output(fused, matrix.widened()))
         parts = split(owner)
-        dtype, device = matrix.values.dtype, matrix.values.device
+        dtype = matrix.values.dtype
+        device = matrix.values.device
         for part in parts:
             storage.keep_small(part, storage.Matrix.of(part.weight.detach(), dtype, device, matrix.column_scales))
         storage.empty(fused, device)

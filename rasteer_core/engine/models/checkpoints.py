@@ -99,7 +99,8 @@ def random_plain(source: Source, folder: Path, seed: int, *, deferred: bool) -> 
 
 
 def _draw(plain: Any, name: str, seed: int) -> Tensor:
-    module, parent = plain.get_submodule(name), plain.get_submodule(name.rpartition(".")[0])
+    module = plain.get_submodule(name)
+    parent = plain.get_submodule(name.rpartition(".")[0])
     for sibling in filter(storage.reader_of, parent.children()):
         sibling.weight._is_hf_initialized = True
     with torch.random.fork_rng(devices=[]), storage.holding(module, torch.empty(module.weight.shape, device="cpu")):
@@ -157,7 +158,8 @@ def _projections(plain: Any) -> dict[str, Any]:
 
 
 def tie_if_equal(plain: Any) -> None:
-    embedding, unembedding = plain.get_input_embeddings(), plain.get_output_embeddings()
+    embedding = plain.get_input_embeddings()
+    unembedding = plain.get_output_embeddings()
     if unembedding.weight is not embedding.weight and unembedding.weight.equal(embedding.weight):
         unembedding.weight = embedding.weight
 

@@ -96,7 +96,8 @@ class ThoroughComparison:
 
     def _loudest(self, plain: Any) -> list[Component]:
         """The head and the neuron of a middle layer with the largest activations, so that scaling them shows."""
-        layer, found = self.modules.shape.layers // 2, []
+        layer = self.modules.shape.layers // 2
+        found = []
         for kind, projection in self.modules.projections[layer].items():
             seen: list[tuple[Tensor]] = []
             with projection.register_forward_pre_hook(lambda _, given, seen=seen: seen.append(given)):
@@ -119,11 +120,13 @@ class ThoroughComparison:
             yield
             return
         usual = self.config.sliding_window
-        self.config.sliding_window, self.modules.windows = _WINDOW, dict.fromkeys(windows, _WINDOW)
+        self.config.sliding_window = _WINDOW
+        self.modules.windows = dict.fromkeys(windows, _WINDOW)
         try:
             yield
         finally:
-            self.config.sliding_window, self.modules.windows = usual, windows
+            self.config.sliding_window = usual
+            self.modules.windows = windows
 
 
 class _MismatchError(Exception):

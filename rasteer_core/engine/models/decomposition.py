@@ -52,16 +52,20 @@ def component_parts(
 
 def decompose(model: Model, trace: Trace, token: int, rival: int, readout: Tensor | None = None) -> Parts:
     """The parts of logit(token) − logit(rival) at the trace's first read. A read-out adds `readout` to those two."""
-    modules, direction = model.modules, final_direction(model, trace, token, rival)
+    modules = model.modules
+    direction = final_direction(model, trace, token, rival)
 
     def biases(layer: int, kind: Kind) -> Tensor:
-        bias, norm = modules.projections[layer][kind].bias, modules.output_norms[layer].get(kind)
+        bias = modules.projections[layer][kind].bias
+        norm = modules.output_norms[layer].get(kind)
         total = direction.new_zeros(()) if norm is None else norm.bias @ direction[0]
         if bias is not None:
             total = total + bias.to(direction) @ _block_direction(model, trace, direction, layer, kind)[0]
         return total
 
-    final, rows, bias = modules.final, model.lens.rows([token, rival]), modules.unembedding.bias
+    final = modules.final
+    rows = model.lens.rows([token, rival])
+    bias = modules.unembedding.bias
     constant = rows @ final.bias + (0 if bias is None else bias[[token, rival]].float())
     before_cap = (
         constant + through_norm(rows, trace.final[0], final.gain, final.centred, final.epsilon) @ trace.final[0]
@@ -86,6 +90,7 @@ def _block_direction(model: Model, trace: Trace, direction: Tensor, layer: int, 
     modules = model.modules
     if (norm := modules.output_norms[layer].get(kind)) is None:
         return direction
-    weights, bias = modules.output_weights(layer, kind).flatten(0, 1).float(), modules.projections[layer][kind].bias
+    weights = modules.output_weights(layer, kind).flatten(0, 1).float()
+    bias = modules.projections[layer][kind].bias
     output = activations(trace, layer, kind).detach().flatten(1).to(weights) @ weights + (0 if bias is None else bias)
     return through_norm(direction, output.to(direction), norm.gain, norm.centred, norm.epsilon)

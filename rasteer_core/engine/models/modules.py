@@ -17,8 +17,10 @@ _LOCAL_LAYERS = ("sliding_attention", "local")
 
 class Modules:
     def __init__(self, plain: Any, family: Architecture, shape: Shape) -> None:
-        self.shape, self.unembedding = shape, plain.get_output_embeddings()
-        blocks, weight = plain.get_submodule(family.blocks), self.unembedding.weight
+        self.shape = shape
+        self.unembedding = plain.get_output_embeddings()
+        blocks = plain.get_submodule(family.blocks)
+        weight = self.unembedding.weight
         self.final_norm = plain.get_submodule(family.final_norm)
         self.final = Norm.of(self.final_norm, weight.shape[1], weight.device)
         self.epsilon = self.final.epsilon
@@ -46,7 +48,8 @@ class Modules:
 
         It is on the lens's device, whichever one its block is on.
         """
-        weights, norm = self.output_weights(layer, kind), self.output_norms[layer].get(kind)
+        weights = self.output_weights(layer, kind)
+        norm = self.output_norms[layer].get(kind)
         if norm is None:
             return weights.to(self.final.gain.device)
         weights = weights.to(norm.gain)

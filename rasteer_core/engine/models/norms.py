@@ -9,7 +9,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 # Powers of two, so that the arithmetic is exact. Epsilon vanishes beside the first, and shows beside the second.
-_LARGE, _SMALL = 2.0**20, 2.0**-10
+_LARGE = 2.0**20
+_SMALL = 2.0**-10
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +30,8 @@ class Norm:
         with torch.no_grad():
             # The class's own forward, since accelerate's wrapper would move the probe back to a GPU.
             outputs = type(probe).forward(probe, torch.stack([0 * ones, ones, _LARGE * signs, _SMALL * signs]))
-        bias, (flat, large, small) = outputs[0], outputs[1:] - outputs[0]
+        bias = outputs[0]
+        (flat, large, small) = outputs[1:] - outputs[0]
         epsilon = _SMALL**2 * (float(large.norm() / small.norm()) ** 2 - 1)
         centred = bool(flat.norm() < large.norm() / 2)
         return cls((large * signs).to(device, torch.float32), bias.to(device, torch.float32), centred, epsilon)

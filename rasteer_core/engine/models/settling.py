@@ -24,7 +24,8 @@ def exact_weights(plain: Any) -> Iterator[tuple[str, Tensor]]:
 
 
 def settle_weight(plain: Any, name: str, weight: Tensor, placement: Placement, blocks: str) -> None:
-    parameter, device = plain.get_parameter(name), placement.device_of(name, blocks)
+    parameter = plain.get_parameter(name)
+    device = placement.device_of(name, blocks)
     module = plain.get_submodule(name.rpartition(".")[0])
     embeddings = (plain.get_input_embeddings(), plain.get_output_embeddings())
     sharing = [embedding for embedding in embeddings if embedding.weight is parameter]

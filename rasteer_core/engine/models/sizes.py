@@ -58,7 +58,8 @@ def sizes_of(config: Mapping[str, Any]) -> Sizes:
     text = {**family.defaults, **text_config(config)}
     for usual, others in _OTHER_NAMES.items():
         text[usual] = next((text[name] for name in (usual, *others) if text.get(name)), None)
-    width, vocabulary = text["hidden_size"], text["vocab_size"]
+    width = text["hidden_size"]
+    vocabulary = text["vocab_size"]
     shape = Shape(text["num_hidden_layers"], text["num_attention_heads"], text["intermediate_size"] or 4 * width)
     head_width = text.get("head_dim") or width // shape.heads
     attention = 2 * width * head_width * (shape.heads + (text.get("num_key_value_heads") or shape.heads))

@@ -136,7 +136,8 @@ def _locate(name: str, store: Store) -> tuple[Path, str]:
 
 
 def _adapter_source(adapter: Files, folder: Path, store: Store, given_base: str | Path | None) -> Source:
-    name, config = adapter.name, _read_json(adapter.name, folder / hub.ADAPTER_CONFIG)
+    name = adapter.name
+    config = _read_json(adapter.name, folder / hub.ADAPTER_CONFIG)
     if config.get("peft_type") != "LORA":
         raise RasteerError(
             f"{name} is an adapter of the kind {config.get('peft_type')}, and only LoRA is merged here. "

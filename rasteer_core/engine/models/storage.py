@@ -104,7 +104,8 @@ class _Product(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[None, Tensor]:
-        matrix, gradient = context.matrix, gradients[0]
+        matrix = context.matrix
+        gradient = gradients[0]
         if matrix.half_arithmetic:
             return None, (gradient.to(matrix.values.dtype) @ matrix.values).float()
         total = gradient.new_zeros((*gradient.shape[:-1], matrix.values.shape[1]))
@@ -163,7 +164,8 @@ def empty(module: Any, device: str | torch.device) -> None:
 @contextmanager
 def holding(module: Any, weight: Tensor) -> Iterator[None]:
     """For a while it is an ordinary module, with this weight."""
-    usual_weight, usual_forward = module.weight, vars(module).pop("forward", None)
+    usual_weight = module.weight
+    usual_forward = vars(module).pop("forward", None)
     module.weight = torch.nn.Parameter(weight, requires_grad=False)
     try:
         yield

@@ -67,7 +67,8 @@ class Disk:
         stored = self._attempt(lambda cache: cache.get(key), None)
         if not isinstance(stored, bytes):
             return None
-        checksum, data = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+        checksum = stored[:_CHECKSUM_BYTES]
+        data = stored[_CHECKSUM_BYTES:]
         return data if checksum == _checksum(key, data) else None
 
     def write(self, key: str, data: bytes) -> bool:

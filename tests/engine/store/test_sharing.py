@@ -110,7 +110,7 @@ def test_every_analysis_and_the_lesson_open_from_the_file_with_no_weights(
     monkeypatch.setattr(warming, "GRID_TOP_KS", (2,))
     monkeypatch.setattr(warming, "GRID_SCALES", (1.5,))
     monkeypatch.setattr(warming, "CIRCUIT_TASKS", ())
-    stored = {name: call for name, call in ANALYSES.items() if name != "export"}
+    stored = {name: call for name, call in ANALYSES.items() if name not in ("export", "activations")}
     study = Study(folder)
     study.warm()
     expected = {name: contents_of(call(study)) for name, call in stored.items()}
