@@ -48,7 +48,9 @@ def _chosen_by(method: str, study: Study) -> dict[str, Any]:
 ALLOWED = 2e-3
 # Those that differ by family: between them they read, change and differentiate every kind of activation.
 BY_FAMILY: Calls = {
-    name: call for name, call in ANALYSES.items() if name.startswith(("scan", "explain", "circuit", "trace", "generate"))
+    name: call
+    for name, call in ANALYSES.items()
+    if name.startswith(("scan", "explain", "circuit", "trace", "generate"))
 }
 # Those with passes of their own. Of `baselines`, which is long, only the two methods that have any.
 EXPERIMENT_NAMES = ("circuit", "circuit-by-position", "as-published", "mean-output", "random-network")

@@ -62,7 +62,10 @@ def test_it_times_a_model_with_no_network(tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     with simulated_gpus(1), warnings.catch_warnings(action="ignore"):
-        assert gpu_check.time_model("random-1.5b int8", tmp_path, math.inf)[::4] == [f"float32 arithmetic, {NAME}", "ok"]
+        assert gpu_check.time_model("random-1.5b int8", tmp_path, math.inf)[::4] == [
+            f"float32 arithmetic, {NAME}",
+            "ok",
+        ]
     assert "not on this machine" in gpu_check.time_model("openai-community/gpt2 float32", tmp_path, math.inf)[-1]
     assert "no time" in gpu_check.time_model("random-1.5b int8", tmp_path, 0)[-1]
 

@@ -118,8 +118,14 @@ def edited_copy(tiny, tmp_path, **changes):
         ({"model_type": "gemma3_text", "use_bidirectional_attention": True}, "left to right"),
         ({"model_type": None}, "no model_type"),
         ({"quantization_config": {"bits": 4}}, "quantized"),
-        ({"model_type": "gpt_oss", "num_local_experts": 32, "quantization_config": {"quant_method": "mxfp4"}}, "experts"),
-        ({"model_type": "qwen3_5", "text_config": {"layer_types": ["linear_attention"]}}, "has linear_attention layers"),
+        (
+            {"model_type": "gpt_oss", "num_local_experts": 32, "quantization_config": {"quant_method": "mxfp4"}},
+            "experts",
+        ),
+        (
+            {"model_type": "qwen3_5", "text_config": {"layer_types": ["linear_attention"]}},
+            "has linear_attention layers",
+        ),
         ({"model_type": "falcon_h1", "mamba_d_state": 8}, "has mamba layers"),
         ({"model_type": "gemma4", "text_config": {"use_bidirectional_attention": "vision"}}, "rescales the residual"),
         ({"model_type": "granite", "residual_multiplier": 0.22}, "the setting residual_multiplier"),
