@@ -81,9 +81,9 @@ CASES = {
 
 def results_on(folder: Path, task: Task, device: str, dtype: str, calls: Calls) -> dict[str, np.ndarray]:
     """Every number by its analysis and path. A result's key has no device in it, so each run gets an empty cache."""
-    found = {}
+    found: dict[str, np.ndarray] = {}
     with empty_cache(), warnings.catch_warnings(action="ignore", category=ModelWarning):
-        study = Study(folder, task, device=device, dtype=dtype)
+        study = Study(folder, task, device=device, dtype=dtype)  # type: ignore[arg-type]
         assert setup_of(study).runner.model.device.type == device
         for name, call in calls.items():
             try:
