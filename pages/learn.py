@@ -4,14 +4,13 @@ from functools import partial
 
 import streamlit as st
 
-from rasteer_core.analyses.common.query import gather
 from rasteer_core.dashboard.panels import lesson as panel
-from rasteer_core.dashboard.panels.widgets import errors_shown, heading, lead, note, prose
+from rasteer_core.dashboard.panels.widgets import errors_shown, lead, note, prose
 from rasteer_core.dashboard.state.visit import current_visit
 from rasteer_core.teaching.glossary import GLOSSARY
 from rasteer_core.teaching.lesson import LESSON, whole_lesson
-from rasteer_core.teaching.lesson.conclusion import conclusion
 from rasteer_core.teaching.lesson.evidence import opening_question
+from rasteer_core.teaching.lesson.step import Step
 from rasteer_core.teaching.printables import answer_key, worksheet
 from rasteer_core.text.documents import render
 from rasteer_core.text.labels import counted
@@ -30,32 +29,29 @@ def go_to(step: int, **more: str) -> None:
 
 
 def concluding() -> None:
-    found = visit.later("Drawing the conclusion", conclusion(setup))
-    if found is None:
+    lesson = visit.later("Drawing the conclusion", whole_lesson(setup))
+    if lesson is None:
         return
-    prose(opening_question(setup))
-    with st.container(border=True, gap="xsmall", key="conclusion"):
-        for sentence in found.sentences:
-            lead(sentence, minor=True)
-    panel.figures(setup, number, found.figures)
-    heading("Go further")
+    found = lesson.conclusion
+    lead(found.headline)
+    words, picture = st.columns(2, gap="medium")
+    with words.container(gap="xsmall"):
+        for point in found.points:
+            prose(point)
+    with picture:
+        panel.figures(setup, number, found.figures)
     with st.container(horizontal=True):
         for link in found.links:
             panel.link_button(visit, link)
-    predictions()
+    predictions(dict(enumerate(lesson.steps, 1)))
 
 
-def predictions() -> None:
-    revealed = [place for place in range(1, LAST) if panel.is_revealed(visit, place)]
-    steps = visit.later("Marking your predictions", gather(*(LESSON[place - 1].step(setup) for place in revealed)))
-    if not steps:
-        return
-    worked = dict(zip(revealed, steps, strict=True))
+def predictions(worked: dict[int, Step]) -> None:
     guesses = {place: panel.guess_at(visit, place, step) for place, step in worked.items()}
     made = sum(guess is not None for guess in guesses.values())
     right = sum(guess == worked[place].answer for place, guess in guesses.items())
     with st.expander(f"You made {counted(made, 'prediction')}, and {right} came true"):
-        rows = [(topic.title, worked.get(place), guesses.get(place)) for place, topic in enumerate(LESSON, 1)]
+        rows = [(topic.title, worked[place], guesses[place]) for place, topic in enumerate(LESSON, 1)]
         st.html(render("predictions", rows=rows))
 
 
@@ -75,6 +71,7 @@ def printables() -> None:
 
 
 lead(f"Step {number} of {LAST}: {LESSON[number - 1].title if number < LAST else 'The conclusion'}")
+step = None
 with st.container(), errors_shown():
     if number == 1:
         prose(f"{opening_question(setup)} At each step you make a prediction, and then see what really happens.")
@@ -84,11 +81,12 @@ with st.container(), errors_shown():
         panel.step_panel(visit, setup, number, step)
 with st.container(horizontal=True):
     st.button("Previous", disabled=number == 1, on_click=go_to, args=(number - 1,))
-    if number < LAST:
-        is_revealed = panel.is_revealed(visit, number)
-        st.button("Next", type="primary" if is_revealed else "secondary", on_click=go_to, args=(number + 1,))
+    if step and step.question and not panel.is_revealed(visit, number):
+        st.button("Next", key="next", on_click=panel.reveal, args=(visit, number))
+    elif number < LAST:
+        st.button("Next", key="next", type="primary", on_click=go_to, args=(number + 1,))
     else:
-        st.button("Start again", on_click=go_to, args=(1,), kwargs={"guesses": ""})
+        st.button("Start again", on_click=go_to, args=(1,), kwargs={"guesses": "", "line": ""})
 if setup is not visit.setup:
     note("The lesson is always about parentheses, whichever task the sidebar has.")
 
@@ -97,4 +95,4 @@ if paper.open:
     with paper, errors_shown():
         printables()
 with st.expander("Glossary"):
-    panel.terms(sorted(GLOSSARY, key=str.lower))
+    st.html(render("terms", terms=sorted(GLOSSARY, key=str.lower), glossary=GLOSSARY))

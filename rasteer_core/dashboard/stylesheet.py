@@ -39,7 +39,7 @@ textarea {{ font-family: "Source Code Pro", monospace !important }}
 .source {{ display: inline-flex; flex-direction: column; align-items: center; border-radius: 4px; padding: 2px;
   outline: 1px solid rgba(128,128,128,.25) }}
 .source .chip {{ background: none }}
-{asset("chips.css", "model.css")}
+{asset("chips.css")}
 .answers {{ display: flex; gap: 1rem }}
 .answer {{ flex: 1; min-width: 0; padding: .4rem .9rem; border-radius: 6px; background: rgba(128,128,128,.1);
   border-left: 6px solid {style.UNSTEERED} }}

@@ -1,4 +1,4 @@
-"""The steering board, the verdict and the evidence for them, as one HTML file that needs nothing else."""
+"""The lesson's story around the steering board, or the board for other prompts, as one HTML file."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,7 +12,7 @@ from rasteer_core.analyses.common.setup import Setup
 from rasteer_core.analyses.explain.board import MAX_TOP_K, Grid, board_view, drawable_rows, point_of, whole_board
 from rasteer_core.analyses.explain.prediction import predict
 from rasteer_core.analyses.explain.verdict import diagnose, ladder_heads
-from rasteer_core.analyses.fit.fit import BIASES_ALONE, fit
+from rasteer_core.analyses.fit.fit import BIASES_ALONE, READOUT, fit
 from rasteer_core.analyses.fit.rivals import token_biases
 from rasteer_core.analyses.mechanism.contrasts import obstacle
 from rasteer_core.analyses.mechanism.mechanism import mechanism
@@ -22,6 +22,8 @@ from rasteer_core.analyses.scan.ranking import Ranking, Scoring
 from rasteer_core.analyses.scan.scan import scan
 from rasteer_core.analyses.steer.controls import DRAWS, perplexity_cost, random_control
 from rasteer_core.analyses.steer.evaluation import evaluate
+from rasteer_core.analyses.trace.arcs import PHONE_WIDTH
+from rasteer_core.analyses.trace.routes import Routes
 from rasteer_core.drawing.style import head_grid
 from rasteer_core.engine.progress import steps
 from rasteer_core.errors import RasteerError
@@ -29,8 +31,11 @@ from rasteer_core.experiments.paper import CITATION
 from rasteer_core.intervention import UNSTEERED, Intervention
 from rasteer_core.method.recipe import Recipe
 from rasteer_core.method.steering import steer_top
-from rasteer_core.method.verdict import LADDER, UNSUPPORTED
+from rasteer_core.method.verdict import UNSUPPORTED
+from rasteer_core.teaching.challenges import line_routes
 from rasteer_core.teaching.glossary import GLOSSARY
+from rasteer_core.teaching.lesson import whole_lesson
+from rasteer_core.teaching.lesson.evidence import SCALE, TOP_K, is_lessons_task
 from rasteer_core.teaching.story import line_story, story_prompts
 from rasteer_core.text.documents import render
 from rasteer_core.text.labels import counted, printable, quoted, short_name, size_label, visible
@@ -38,7 +43,6 @@ from rasteer_core.text.labels import counted, printable, quoted, short_name, siz
 MOST_PROMPTS = 8
 _MOST_BYTES = 2_000_000
 _MOST_SUBTASKS = 8
-TOP_K, SCALE = LADDER[0]
 _TOP_LABEL = f"Top {TOP_K} heads × {SCALE}"
 
 
@@ -49,9 +53,14 @@ def demo_page(setup: Setup, scoring: Scoring, asks: Sequence[Ask] = ()) -> Deriv
     for ask in asks:  # a bad one is refused before the long work
         yield from predict(setup, ask)
     ranking = (yield from scan(setup)).rank(scoring)
+    tells_the_story = is_lessons_task(setup) and not asks and scoring == Scoring()
+    lesson = (yield from setup.if_possible(whole_lesson(setup))) if tells_the_story else None
     acts = []
+    traced = []
     for ask in steps("Writing the demo", list(dict.fromkeys(asks or map(Ask, (yield from story_prompts(setup)))))):
         acts.append((yield from _act(setup, ranking, ask)))
+        found = None if lesson else (yield from setup.if_possible(line_routes(setup, ask)))
+        traced.append(found if isinstance(found, Routes) else None)
     top = steer_top(ranking.of_kind("heads"), TOP_K, SCALE)
     plans = {_TOP_LABEL: top}
     if any(act["fitted"] for act in acts):
@@ -60,6 +69,10 @@ def demo_page(setup: Setup, scoring: Scoring, asks: Sequence[Ask] = ()) -> Deriv
     for act in acts:
         act["pair"] = _pair_of(pairs, act["view"]["expected"])
     series = yield from _series(setup, plans)
+    if lesson:
+        readout = (yield from fit(setup, READOUT)).intervention
+        steered = (yield from evaluate(setup, readout, "test")).steered
+        series.append(_row("New read-out", "readout", steered.table, (yield from perplexity_cost(setup, readout))))
     table = ranking.table.set_index("name")
     accuracy = {
         name: head_grid(table[f"accuracy {name}"], setup.shape).round(2).tolist()
@@ -70,6 +83,9 @@ def demo_page(setup: Setup, scoring: Scoring, asks: Sequence[Ask] = ()) -> Deriv
         model=short_name(setup.name),
         task=setup.task.name,
         data={"acts": acts, "accuracy": list(accuracy.items()), "pairs": pairs},
+        lesson=lesson,
+        traced=traced,
+        phone=PHONE_WIDTH,
         series=series,
         measure=setup.task.measure,
         draws=DRAWS["test"],
@@ -81,29 +97,29 @@ def demo_page(setup: Setup, scoring: Scoring, asks: Sequence[Ask] = ()) -> Deriv
     return page
 
 
+def _row(label: str, kind: str, table: pd.DataFrame, cost: pd.DataFrame | None = None) -> dict[str, Any]:
+    rows = table.head(_MOST_SUBTASKS).to_dict("records")
+    return {"label": label, "kind": kind, "rows": rows, "cost": None if cost is None else [*cost["change"]]}
+
+
 def _series(setup: Setup, plans: Mapping[str, Intervention]) -> Derivation[list[dict[str, Any]]]:
     """The table's rows: each plan with its cost, beside its controls."""
-    series = []
-
-    def add(label: str, kind: str, table: pd.DataFrame, cost: pd.DataFrame | None = None) -> None:
-        rows = table.head(_MOST_SUBTASKS).to_dict("records")
-        series.append({"label": label, "kind": kind, "rows": rows, "cost": None if cost is None else [*cost["change"]]})
-
-    add("Unsteered", "unsteered", (yield from evaluate(setup, UNSTEERED, "test")).steered.table)
+    series = [_row("Unsteered", "unsteered", (yield from evaluate(setup, UNSTEERED, "test")).steered.table)]
     for label, plan in plans.items():
         steered = (yield from evaluate(setup, plan, "test")).steered
-        add(label, "steered", steered.table, (yield from setup.if_possible(perplexity_cost(setup, plan))))
+        cost = yield from setup.if_possible(perplexity_cost(setup, plan))
+        series.append(_row(label, "steered", steered.table, cost))
         random = yield from random_control(setup, plan, "test", DRAWS["test"])
-        add(f"{counted(len(plan.scales), 'random head')}, same scales", "control", random)
+        series.append(_row(f"{counted(len(plan.scales), 'random head')}, same scales", "control", random))
     if biased := (yield from setup.if_possible(token_biases(setup, "test"))):
         biases = (yield from fit(setup, BIASES_ALONE)).intervention
         cost = yield from setup.if_possible(perplexity_cost(setup, biases))
-        add("Token biases alone", "control", biased.steered.table, cost)
+        series.append(_row("Token biases alone", "control", biased.steered.table, cost))
     return series
 
 
 def _pairs(setup: Setup, plan: Intervention) -> Derivation[list[dict[str, Any]]]:
-    """The picture of overshadowing, unsteered and steered. A task with no two answers to compare does without."""
+    """The two heaps of margins, unsteered and steered. A task with no two answers to compare does without."""
     try:
         steered = None if obstacle(setup.task) else (yield from setup.if_possible(mechanism(setup, plan)))
     except RasteerError:
@@ -131,7 +147,7 @@ def _heaps(label: str, surveyed: Survey, number: int) -> dict[str, Any]:
     sentences = {
         DOES_NOT_SEPARATE: "These prompts do not show that the model tells the two kinds apart.",
         SEPARATES: f"The model tells the two kinds apart, and its prior does not clearly get in the way. {picks}.",
-        OUTWEIGHED: f"The model can tell the two kinds apart, but its prior overshadows that. {picks}, and without "
+        OUTWEIGHED: f"The model can tell the two kinds apart, but its prior gets in the way. {picks}, and without "
         f"the prior it would be {pair.accuracy_without_prior:.0%}.",
     }
     return {
@@ -150,7 +166,8 @@ def _pair_of(pairs: Sequence[Mapping[str, Any]], expected: str | None) -> int | 
 
 
 def _act(setup: Setup, ranking: Ranking, ask: Ask) -> Derivation[dict[str, Any]]:
-    grid, unsteered = Grid(ask, ranking.of_kind("heads")[:MAX_TOP_K]), (yield from predict(setup, ask))
+    grid = Grid(ask, ranking.of_kind("heads")[:MAX_TOP_K])
+    unsteered = yield from predict(setup, ask)
     found = yield from diagnose(setup, ask, UNSTEERED, ladder_heads(ranking))
     rows = yield from whole_board(setup, grid)
     biased = yield from setup.if_possible(fit(setup, BIASES_ALONE))

@@ -3,12 +3,13 @@
 GLOSSARY = {
     "prompt": "The text that a model is given to continue.",
     "token": "A piece of text that the model reads or writes in one go: a word, part of a word, or a few signs.",
-    "logit": "The model's score for one token as the next. The higher, the likelier.",
+    "logit": "The model's score for one token as the next: the higher, the likelier.",
     "embedding": "The list of numbers that stands for a token and its position when it enters the model.",
     "residual stream": "A running sum of numbers that every head and MLP adds to. The logits are read from it at "
     "the end.",
-    "layer": "One stage of the model: a row of heads, then one MLP. The first is layer 0.",
-    "head": "A part that looks back at earlier tokens and passes on what it finds. L9H10 is head 10 of layer 9.",
+    "layer": "One of the stages, counted from 0, in which the model works on a list of numbers for each token. It is "
+    "a row of heads, then one MLP.",
+    "head": "One of the small parts in each layer that do the reading of earlier tokens. L9H10 is head 10 of layer 9.",
     "attention": "How a head shares its reading among the tokens so far. The shares sum to 100%.",
     "MLP": "A part that works on what has been gathered so far, and does not look back. MLP8 is that of layer 8.",
     "neuron": "One unit of an MLP. It adds a fixed vector, times its activation. L6N705 is neuron 705 of layer 6.",
@@ -21,7 +22,7 @@ GLOSSARY = {
     "sub-task": "One kind of prompt in a task. In 3-paren, three parentheses are open.",
     "candidates": "The tokens that are the answer to some prompt of the task.",
     "split": "The prompts are in three sets: train to score components, dev to choose settings, and test to report.",
-    "test prompts": "Prompts that are kept for measuring. Nothing is chosen or tuned on them.",
+    "test prompts": "Prompts that are kept for measuring, and that nothing is chosen or tuned on.",
     "scan": "Reading every component through the logit lens on all the training prompts.",
     "accuracy": "For a component, the share of prompts where its lens puts the answer above every other candidate. "
     "For the model, the share that it gets right.",
@@ -42,8 +43,8 @@ GLOSSARY = {
     "metric": "What orders components that are reliable on equally many sub-tasks: F1, recall or precision.",
     "expected token": "The answer that the prompt calls for: inferred from its open brackets, or given by you.",
     "rival": "The token that the right one is measured against: the likeliest other, unless you choose one.",
-    "margin": "One token's logit minus another's. Unless two are named, it is the right token's lead over its "
-    "closest competitor, so below 0 the model is wrong.",
+    "margin": "One token's logit minus another's, so above 0 the model prefers the first. Unless two are named, it is "
+    "the right token's lead over its closest competitor.",
     "direct effect": "What a component itself writes to the margin. Direct effects sum to the margin, but do not say "
     "what turning a component up would do.",
     "source": "The share of a head's direct effect that it read from one token.",
@@ -54,8 +55,8 @@ GLOSSARY = {
     "what it would have got from a twin prompt with another answer.",
     "query, key and value": "A head's three inputs: what it looks for, what each token offers, and what it takes "
     "from the tokens that match.",
-    "route": "All that one token is sent by another, through every head. To cut it is to send what the counterfactual "
-    "would. To block it is to stop the later token from looking there at all.",
+    "route": "All that one token reads from an earlier one, in any layer. To cut it is to send what the "
+    "counterfactual would. To block it is to stop the later token from looking there at all.",
     "circuit": "A set of edges that does the job nearly as the whole model does, when all the others are cut.",
     "faithfulness": "The share of the behaviour that some edges keep when all others are cut: 0% is the margin on the "
     "counterfactuals, and 100% that on the prompts. From 80% to 120% is faithful.",
@@ -70,10 +71,10 @@ GLOSSARY = {
     "line": "What the model writes if it goes on, to the end of the statement.",
     "static projection": "A neuron's output vector read through the lens, whatever the prompt.",
     "dual-sign": "A neuron that promotes one candidate when its activation is positive and another when negative.",
-    "separation": "What the model knows: how far the prompt moves the margin between two answers. It is half the "
-    "gap between the average margins on the two kinds of prompt.",
-    "prior": "The model's lean towards one of two answers, whatever the prompt needs. It is the midpoint of the "
-    "average margins on the two kinds of prompt.",
+    "separation": "How far the prompt moves the margin: half the gap between the average margins on two kinds of "
+    "prompt. It is what the model knows.",
+    "prior": "The model's lean towards one answer, whatever the prompt: the midpoint of the average margins on two "
+    "kinds of prompt.",
     "AUC": "Draw one prompt of each kind: it is the chance that their margins are in the right order. 1 is perfect, "
     "and 0.5 is guessing.",
     "outweighed": "The model tells the two kinds of prompt apart, and would be right more often without its prior.",
@@ -81,6 +82,9 @@ GLOSSARY = {
     "its average output whatever the prompt.",
     "probe": "A simple classifier that we train to read something from one layer. It shows what is there to be "
     "read, and not what the model uses.",
+    "read-out": "The model's last step, which turns the last token's numbers into logits. The field calls it the "
+    "unembedding.",
+    "decoy": "A parenthesis inside a string or a comment, where it opens and closes nothing.",
     "factor": "Something that a task's prompts differ in, such as depth. A file's extra columns are factors.",
     "steering": "Turning some parts of the model up or down while it runs. Unsteered is the model as it came.",
     "plan": "A scale for each of some components. 1 changes nothing, and 0 removes the component.",
@@ -92,8 +96,10 @@ GLOSSARY = {
     "guard": "Steer only where a bracket check finds that the model is about to close too many or too few.",
     "control": "A simpler change to compare with. If it does as well, the method has shown nothing special.",
     "random control": "As many components, drawn at random, at the same scales. A real gain must beat it.",
-    "perplexity": "How surprised the model is by ordinary text. If it rises, the model has got worse at other things.",
+    "perplexity": "How surprised the model is by ordinary text, so a rise means that it has got worse at other things.",
     "95% interval": "The range of true accuracies that the measured prompts leave plausible (Wilson's interval).",
     "BOS": "A beginning-of-text token, put before every prompt if the tokenizer has one. Results depend on it.",
     "dtype": "How the weights are kept. bfloat16 and int8 save memory, but their rounding can flip thin margins.",
 }
+# The lesson gives only each first sentence, which needs no term from a later step.
+GISTS = {term: meaning.partition(". ")[0].removesuffix(".") + "." for term, meaning in GLOSSARY.items()}

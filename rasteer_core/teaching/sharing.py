@@ -26,6 +26,7 @@ from rasteer_core.experiments.registry import EXPERIMENTS
 from rasteer_core.tasks.corpus import GENRES
 from rasteer_core.tasks.registry import BUILT_IN, load_task
 from rasteer_core.tasks.task import SPLITS, Task
+from rasteer_core.teaching.challenges import lesson_lines
 from rasteer_core.teaching.story import EXAMPLE_PROMPTS
 
 Provenance = dict[str, Any]
@@ -34,9 +35,9 @@ Provenance = dict[str, Any]
 _ABOUT_THE_MODEL = ("source", "dtype", "facts", "warmed")
 # What `migrations` adds to a result's settings.
 _VERSIONING = ("version", "sample", "logits", "arithmetic")
-# Settings that can only hold one of a fixed list of choices, or positions.
+# Settings that can only hold one of a fixed list of choices, positions or digests.
 _CHOICES = {"effort", "scoring", "recipe", "grid", "split", "kind", "learn", "replacement", "ranking", "method"}
-_CHOICES |= {"at", "blocks", *_VERSIONING}
+_CHOICES |= {"at", "blocks", "readout", *_VERSIONING}
 _CLOSERS = re.compile(r"[)\]}]*")
 
 
@@ -213,6 +214,7 @@ def _texts_of(task: Task) -> set[str]:
     """What the settings of a result on this task can hold, with nothing typed."""
     texts = {*SPLITS, *EXPERIMENTS, "sweep", *EXAMPLE_PROMPTS, *map(text_fingerprint, GENRES), *task.factors}
     texts |= {*task.factor_settings.values(), *task.patching_settings.values()}
+    texts |= lesson_lines()
     for example in task.examples:
         texts |= {example.prompt, *example.offered, *(example.counterfactual or ())}
     return texts

@@ -40,7 +40,7 @@ from rasteer_core.method.steering import steer_top
 from rasteer_core.tasks.registry import DEFAULT_TASK, load_task
 from rasteer_core.teaching.demo import demo_page
 from rasteer_core.teaching.lesson import whole_lesson
-from rasteer_core.teaching.lesson.evidence import lesson_board
+from rasteer_core.teaching.lesson.evidence import is_lessons_task, lesson_board
 from rasteer_core.teaching.story import broken_prompts, story_prompts
 
 GRID_TOP_KS = (2, 5, 20, 60)
@@ -70,7 +70,8 @@ def nearest_on_grid(top_k: int, scale: float) -> tuple[int, float]:
 
 
 def warm(setup: Setup, *, experiments: bool = False) -> None:
-    disk, failures = setup.store.disk, setup.store.disk.failures
+    disk = setup.store.disk
+    failures = disk.failures
     setup.weights.may_download = True
     setup.weights.folder()
     ranking = scan(setup).compute().rank()
@@ -101,16 +102,14 @@ def warm(setup: Setup, *, experiments: bool = False) -> None:
         queries += prompt_views(Ask(prompt))
     for k, scale in product(GRID_TOP_KS, GRID_SCALES):
         queries += plan_views(opening, steer_top(heads, k, scale))
-    if setup.task.name == DEFAULT_TASK and not setup.task.chat:
+    if is_lessons_task(setup):
         queries += [whole_lesson(setup), lesson_board(setup)]
     for prompt in broken_prompts(setup).compute():
         queries += plan_views(Ask(prompt), fit(setup, Recipe()).compute().intervention)
     for query in steps(f"Warming {setup.name}", queries):
         query.compute()
-    offered = [load_task("counting", setup.seed)] if setup.task.name == DEFAULT_TASK else []
-    for task in steps("Probing", [setup.task, *offered]):
-        with suppress(RasteerError):  # a task may have too few rows; its page says so
-            probe(setup.on_task(task)).compute()
+    with suppress(RasteerError):  # a task may have too few rows; its page says so
+        probe(setup).compute()
     with suppress(RasteerError):  # not every task has a demo; `rasteer demo` says why
         demo_page(setup, Scoring()).compute()
     for ask in [opening, *map(Ask, story_prompts(setup).compute())]:

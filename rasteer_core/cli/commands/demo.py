@@ -1,4 +1,4 @@
-"""Write the steering board as one HTML file that works offline."""
+"""Write the lesson's story and the steering board as one HTML file that works offline."""
 
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
@@ -12,7 +12,7 @@ OPTIONS = "model json run task scoring"
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--out", metavar="FILE.html", required=True)
     parser.add_argument(
-        "--prompt", metavar="TEXT", action="append", help="may be repeated (default: a few of the model's mistakes)"
+        "--prompt", metavar="TEXT", action="append", help="may be repeated (default: the lesson's story)"
     )
 
 

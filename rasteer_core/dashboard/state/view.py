@@ -180,6 +180,8 @@ class View:
     step: int = _setting(1, _number(int, 1, len(LESSON) + 1))
     # The option predicted at each step of the lesson, as a letter, with - for none yet.
     guesses: str = _setting("", _guesses)
+    # The line with which the reader tries to fool the model. Empty is the lesson's own.
+    line: str = _setting("", str)
     # The page was opened from the lesson, and links back to it.
     lesson: bool = _setting(False, _flag)
 

@@ -1,8 +1,8 @@
-"""Steps 1 to 4: what the model does, where it fails, and what inside it makes it fail."""
+"""Steps 1 to 5: the model fails, though it counts and holds the depth."""
 
 from functools import partial
 
-import pandas as pd
+import numpy as np
 
 from rasteer_core.analyses.common.query import Derivation, derived
 from rasteer_core.analyses.common.question import Ask
@@ -10,92 +10,95 @@ from rasteer_core.analyses.common.setup import Setup
 from rasteer_core.analyses.explain.figures import probabilities
 from rasteer_core.analyses.explain.line import line
 from rasteer_core.analyses.explain.prediction import predict
-from rasteer_core.analyses.mechanism.mechanism import REST, Mechanism, mechanism, top_heads
-from rasteer_core.analyses.mechanism.separation import DOES_NOT_SEPARATE, OUTWEIGHED, AnswerPair
-from rasteer_core.analyses.scan.scan import scan
-from rasteer_core.analyses.steer.evaluation import opening_example, outcomes
-from rasteer_core.drawing.style import signed_bars
+from rasteer_core.analyses.probe.finding import CONFOUNDED, NOT_READABLE, READ_BADLY, READ_WELL
+from rasteer_core.analyses.probe.probe import UNTRAINED, probe
+from rasteer_core.analyses.steer.evaluation import outcomes
+from rasteer_core.analyses.trace.counterfactuals import Change
+from rasteer_core.analyses.trace.routes import Routes
+from rasteer_core.analyses.trace.scores import Route
+from rasteer_core.analyses.trace.trace import answer, routes
 from rasteer_core.intervention import UNSTEERED
-from rasteer_core.teaching.lesson.evidence import (
-    NEARLY_ALWAYS,
-    by_depth,
-    depths_of,
-    favoured,
-    heaps_figure,
-    worst_depth,
-)
-from rasteer_core.teaching.lesson.figures import accuracy_by_depth
-from rasteer_core.teaching.lesson.step import Figure, Step, option_for
+from rasteer_core.teaching.challenges import line_routes, what_it_does
+from rasteer_core.teaching.lesson.evidence import NEARLY_ALWAYS, at_depths, failures, varied
+from rasteer_core.teaching.lesson.figures import accuracy_by_depth, twin_margins
+from rasteer_core.teaching.lesson.step import Figure, Link, Step
 from rasteer_core.teaching.story import story_prompts
-from rasteer_core.text.labels import listed, quoted, token_label
+from rasteer_core.text.labels import quoted
 
-# An untrained network reaches about this AUC, since deeper prompts are longer too.
-_AUC_WITHOUT_LEARNING = 0.75
-# A head is named if it carries this share of the separation.
-_LEAST_CARRIED = 0.05
-_BARS, _NAMED = 6, 3
+_NO_TWIN = "That cannot be done on this model: no twin of this prompt has the same number of tokens."
+_HOLDS = {
+    READ_BADLY: "The depth is there inside the model, and its read-out reads it badly.",
+    READ_WELL: "The model's read-out already reads the depth about as well as a probe can.",
+    CONFOUNDED: "A probe does not show that the model has learned the depth: something simpler does as well.",
+    NOT_READABLE: "A probe does not find the depth inside the model.",
+}
+
+
+def _first_prompt(setup: Setup) -> str:
+    return next(example.prompt for example in setup.task.split("test") if example.answer == "))")
 
 
 @derived
 def next_token(setup: Setup) -> Derivation[Step]:
-    example = next(example for example in setup.task.split("test") if example.answer == "))")
-    prediction = yield from predict(setup, Ask(example.prompt))
+    prediction = yield from predict(setup, Ask(_first_prompt(setup)))
     said = quoted(prediction.predicted)
-    options = [quoted(answer) for answer in setup.task.answers]
-    verdict = "That closes both" if prediction.predicted == example.answer else f"{quoted(example.answer)} closes both"
+    options = [quoted(closers) for closers in setup.task.answers]
     return Step(
-        terms=("prompt", "token", "logit"),
-        idea="A language model continues text. It reads a prompt, gives a logit to every token that it knows, and "
-        "says the highest. This prompt is a bit of Python code that stops with two parentheses open. A small "
+        terms=("prompt", "token"),
+        idea="A language model continues text. It reads a prompt, gives a probability to every token that it knows, "
+        "and says the likeliest. This prompt is a bit of Python code that stops with two parentheses open. A small "
         "number beside a run of parentheses counts them.",
-        prompt=example.prompt,
+        prompts=[prediction.prompt],
         question="Which token will the model say next?",
         options=[*options, "Something else"],
         answer=said if said in options else "Something else",
-        result=f"The model says {said}, and gives it a probability of {prediction.top[0][2]:.1%}. {verdict} "
-        "parentheses.",
+        result=what_it_does(prediction),
         figures=[
             Figure(
-                "The tokens with the highest logits. A higher logit means a higher probability.",
-                partial(probabilities, {"Unsteered": prediction.top}, prediction.expected),
+                "The likeliest next tokens", partial(probabilities, {"Unsteered": prediction.top}, prediction.expected)
             )
         ],
         detail="A run of closing parentheses is a single token. So to close them all at once, the model has to pick "
         "the run of the right length.",
         why="Nobody gave the model a rule for parentheses. How does it choose what to say?",
-        because="It gives every token a logit, and says the one with the highest. The logits come from what it "
-        "picked up in training, and nothing checks them against a rule.",
+        because="It says the likeliest token. The probabilities come from what it picked up in training, and nothing "
+        "checks them against a rule.",
     )
 
 
 @derived
 def mistake(setup: Setup) -> Derivation[Step]:
     run = yield from outcomes(setup, UNSTEERED, "test")
-    accuracy = list(run.accuracy.values())
-    options = [f"At depth {depth}" for depth in range(1, len(accuracy) + 1)]
-    failing = [option for option, share in zip(options, accuracy, strict=True) if share < NEARLY_ALWAYS]
-    worst = worst_depth(run)
-    usually = ""
-    if worst.usual_mistake is not None:
-        usually = f" When it is wrong at depth {worst.depth}, it most often says {quoted(worst.usual_mistake)}."
+    options = [f"At depth {depth}" for depth in range(1, len(run.accuracy) + 1)]
+    failed = failures(run)
+    results = [
+        f"At depth {each.depth} it is right on {each.accuracy:.0%}, and when wrong it most often says "
+        f"{quoted(each.usual_mistake)}."
+        for each in failed
+    ]
+    moral = f"It fails {at_depths([each.depth for each in failed])}." if failed else "It hardly fails at any depth."
+    prompts = yield from story_prompts(setup)
     examples = []
-    for prompt in (yield from story_prompts(setup)):
+    for prompt in prompts:
         examples.append((yield from _what_follows(setup, prompt)))
     return Step(
         terms=("depth", "test prompts"),
         idea=f"One prompt proves little, so we try {run.table['n'].max()} test prompts at each depth from 1 to "
-        f"{len(accuracy)}. They differ only in the number that is printed. The model is right if its next token "
+        f"{len(options)}. They differ only in the number that is printed. The model is right if its next token "
         "closes all the parentheses. Here is one of them.",
-        prompt=(yield from opening_example(setup)).prompt,
+        prompts=prompts[:1],
         question=f"Going deeper, where is the model first right on less than {NEARLY_ALWAYS:.0%} of the prompts?",
         options=[*options, "At none of them"],
-        answer=failing[0] if failing else "At none of them",
-        result=f"It is right on {by_depth(accuracy)}.{usually}",
-        figures=[Figure("How often the model is right.", partial(accuracy_by_depth, {"Unsteered": run.table}))],
+        answer=options[failed[0].depth - 1] if failed else "At none of them",
+        result=" ".join(results) or moral,
+        figures=[
+            Figure("How often the model is right", partial(accuracy_by_depth, {"Unsteered": run.accuracy.values()}))
+        ],
         detail=" ".join(examples),
         why="Give two different reasons why a model might get a depth wrong.",
-        because="It may be unable to tell the depths apart. Or it may tell them apart, and something else may "
-        "overrule that. Counting mistakes cannot decide between the two, so the next step looks at the logits.",
+        because="It may not count at all. Or it may count, and then make poor use of its count. Counting its mistakes "
+        "cannot decide between the two.",
+        moral=moral,
     )
 
 
@@ -106,115 +109,141 @@ def _what_follows(setup: Setup, prompt: str) -> Derivation[str]:
     if prediction.is_right:
         return f"{start}, which is right."
     if finished.balanced:
-        return f"{start}, and closes the rest if it may go on: it is only late."
+        return f"{start}, and closes the rest if it may go on."
     return f"{start}, and {'the code stays broken' if finished.broken else 'some stay open'} if it may go on."
+
+
+def _from_the_outer_bracket(setup: Setup) -> Derivation[Routes | None]:
+    ask = Ask(_first_prompt(setup))
+    found = yield from line_routes(setup, ask)
+    if isinstance(found, str) or not found.brackets:
+        return None
+    if found.changed[0] == found.brackets[0]:
+        return found
+    return (yield from routes(setup, ask, Change(bracket=found.brackets[0])))
+
+
+@derived
+def counts(setup: Setup) -> Derivation[Step]:
+    terms = ("logit", "margin")
+    idea = (
+        "Does the model count, or does it go by the length of the line? Take the prompt from step 1, and make a twin "
+        "of the same length in which one «(» is another sign. The twin has one parenthesis open, not two."
+    )
+    found = yield from _from_the_outer_bracket(setup)
+    if found is None:
+        return Step(terms=terms, idea=idea, result=_NO_TWIN)
+    meanings = {
+        "It falls": f"So the model counts {found.name(found.changed[0])}.",
+        "It hardly moves": f"So here the model ignores {found.name(found.changed[0])}.",
+        "It rises": "So the model notices the change, but moves the wrong way.",
+    }
+    options = list(meanings)
+    outcome = options[1 if found.is_ignored else 0 if found.effect > 0 else 2]
+    return Step(
+        terms=terms,
+        idea=idea,
+        prompts=[_first_prompt(setup), found.counterfactual],
+        question=f"On the twin, what happens to the margin of {quoted(found.expected)} over {quoted(found.rival)}?",
+        options=options,
+        answer=outcome,
+        result=f"{found.contrast} {meanings[outcome]}",
+        figures=[Figure("The margin on each of the two", partial(twin_margins, found))],
+        why="Why do we swap the «(» for another sign, and not simply delete it?",
+        because="Deleting it would also shorten the line. With a swap only one thing differs, so any change in the "
+        "margin comes from that.",
+    )
+
+
+@derived
+def where(setup: Setup) -> Derivation[Step]:
+    terms = ("layer", "route")
+    idea = (
+        "The next token is chosen from the numbers of the last token alone. But in every layer, each token can read "
+        "from the tokens before it. So news of a «(» has to travel to the last token, straight or in several hops. "
+        "We compare the prompt with its twin to see which routes carry it."
+    )
+    found = yield from _from_the_outer_bracket(setup)
+    if found is None or found.is_ignored or found.effect < 0:
+        ignored = "Step 3 did not show that the model counts that «(», so there is nothing to follow."
+        return Step(terms=terms, idea=idea, result=ignored if found else _NO_TWIN)
+    last = len(found.tokens) - 1
+    outer = found.changed[0]
+    helping = found.table[found.table["score"] > 0]
+    arriving = helping[(helping["destination"] == last) & (helping["source"] != last)]
+    source = int(arriving["source"].iloc[0]) if len(arriving) else outer
+    options = [f"Straight from {found.name(outer)}", "By way of the next «(»", "By way of another token"]
+    way = 0 if source in found.changed else 1 if source in found.brackets else 2
+    gathering = helping[(helping["destination"] == source) & (helping["source"] != source)]
+    moral = f"The last token reads {found.name(outer)} for itself."
+    if way:
+        place = "the inner parenthesis" if way == 1 else found.name(source)
+        when = (
+            f", around layer {np.average(gathering['layer'], weights=gathering['score']):.0f}" if len(gathering) else ""
+        )
+        moral = (
+            f"The count is gathered at {place}{when}. The last token reads it from there, around layer "
+            f"{arriving['layer'].iloc[0]:.0f}."
+        )
+    checks = []
+    for position in dict.fromkeys([outer, source]):
+        blocked = yield from answer(setup, found, [Route(position, last)])
+        checks.append(f"If the last token may not read {found.name(position)}, the model says {quoted(blocked.said)}.")
+    return Step(
+        terms=terms,
+        idea=idea,
+        prompts=[_first_prompt(setup)],
+        question=f"How does the last token mostly learn about {found.name(outer)}?",
+        options=options,
+        answer=options[way],
+        result=moral,
+        routes=found,
+        detail=f"Each arc is a route. A wider arc matters more, and a higher one acts in a later layer. Names such as "
+        f"L1H2 are the parts that do the reading. The arcs are estimates, so we check. {' '.join(checks)}",
+        link=Link("Try other routes, on Circuit", "circuit", {"prompt": _first_prompt(setup), "bracket": outer}),
+        why="Draw the strongest routes over the prompt. Where is the count made?",
+        because=f"{moral} {found.sentence}",
+        moral=moral,
+    )
 
 
 @derived
 def knowing(setup: Setup) -> Derivation[Step]:
-    result = yield from mechanism(setup)
-    pair = result.pairs[result.leading]
-    deeper, shallower = len(pair.first), len(pair.second)
-    options = ["No more than chance: it cannot tell them apart", "More often than not", "Nearly always"]
-    separates = pair.finding != DOES_NOT_SEPARATE
+    other = varied(setup)
+    found = yield from probe(other)
+    best = found.trained.best
+    options = ["Clearly better than the model's own answer", "No better, or only as a shortcut would"]
+    checks = f"As a check, a probe that sees only the line's length gets {found.length:.0%}."
+    if UNTRAINED in found.controls:
+        checks += f" One that reads a model with no training gets {found.controls[UNTRAINED].accuracy:.0%}."
+    by_depth = found.by_class.sort_values("class", key=lambda names: names.str.len())
+    series = {"The model's answer": by_depth["output"], "The probe": by_depth["accuracy"]}
     return Step(
-        terms=("margin",),
-        idea=f"A wrong answer need not mean that the model knows nothing. Take the prompts of depth {deeper} and of "
-        f"depth {shallower}. On each, measure the margin of {quoted(pair.first)} over {quoted(pair.second)}: above 0 "
-        "the model prefers the longer run, and below 0 the shorter. If it cannot tell the two depths apart, their "
-        "margins will be all mixed up.",
-        question=f"Draw one prompt of each depth. How often does the one of depth {deeper} get the higher margin?",
+        terms=("read-out", "probe"),
+        idea="A wrong answer can have two causes. The last token's numbers may not hold the depth. Or they hold it, "
+        "and the read-out reads them badly. So we train a probe to name the depth from those numbers. We use more "
+        "varied lines like this one, whose length does not give the depth away.",
+        prompts=[next(example.prompt for example in other.task.split("test") if example.answer == ")))")],
+        question="How well does the probe name the depth, on lines that it has not seen?",
         options=options,
-        answer=option_for(pair.auc, [NEARLY_ALWAYS], options[1:]) if separates else options[0],
-        result_terms=("separation", "prior"),
-        result=f"It does in {pair.auc:.1%} of draws. {_knowledge(pair)}",
-        figures=[heaps_figure(result.survey, result.leading)],
-        detail=f"On average the margin is the prior plus the separation at depth {deeper} ({pair.prior:+.2f} and "
-        f"{pair.separation:+.2f} make {pair.prior + pair.separation:+.2f}), and the prior minus the separation at "
-        f"depth {shallower}. Think of a thermometer that always reads too low: it can tell which day is "
-        "warmer, and still get every temperature wrong.",
-        why="Drag the prior away. What changes in the picture, what does not, and what does that show?",
-        because=f"Both heaps move alike, and the gap between them stays. The right one of the two answers is picked "
-        f"{pair.accuracy:.0%} of the time before, and {pair.accuracy_without_prior:.0%} after. "
+        answer=options[found.finding != READ_BADLY],
+        result=f"After layer {found.layer}, the probe is right on {best.accuracy:.0%} of the lines, and the model's "
+        f"own answer on {found.output:.0%}. {_HOLDS[found.finding]}",
+        figures=[
+            Figure(
+                "How often each names the right depth, on the varied lines",
+                partial(accuracy_by_depth, series),
+                "The model's answer is the run of closing parentheses that it likes best.",
+                found.provenance,
+            )
+        ],
+        detail=f"{checks} A probe shows what is there to be read, and not what the model uses.",
+        why="Would you mend the layers or the read-out? Why?",
+        because=_HOLDS[found.finding]
         + (
-            "Nothing was taught, so the model could already tell them apart: its lean hid that."
-            if pair.finding == OUTWEIGHED
-            else "That is no clear gain, so the prior is not what holds it back here."
+            " So the read-out is the place to mend."
+            if found.finding == READ_BADLY
+            else " So nothing here points to the read-out."
         ),
+        moral=_HOLDS[found.finding],
     )
-
-
-def _knowledge(pair: AnswerPair) -> str:
-    if pair.finding == DOES_NOT_SEPARATE:
-        return f"So these prompts do not show that the model can tell {depths_of(pair)}."
-    tells = f"So the model can tell {depths_of(pair)}"
-    if pair.auc < _AUC_WITHOUT_LEARNING:
-        tells += ", though so weakly that the prompts' lengths alone might explain it"
-    if pair.finding != OUTWEIGHED:
-        return f"{tells}. It picks the right one of the two answers {pair.accuracy:.0%} of the time."
-    return (
-        f"{tells}. But on both it leans towards {favoured(pair)}, so it picks the right one of the two only "
-        f"{pair.accuracy:.0%} of the time. Without that lean, its prior, it would be {pair.accuracy_without_prior:.0%}."
-    )
-
-
-def carriers(result: Mechanism) -> pd.DataFrame:
-    """The heads that real forwards showed to carry a fair share of the leading pair's separation, largest first."""
-    if result.carrying is None or result.pairs[result.leading].finding == DOES_NOT_SEPARATE:
-        return pd.DataFrame({"name": [], "real_carries": []})
-    table = result.parts_of(result.leading)
-    least = _LEAST_CARRIED * abs(result.carrying.separation[result.leading])
-    return table[table["real_carries"] >= least].nlargest(_BARS, "real_carries")[["name", "real_carries"]]
-
-
-@derived
-def parts(setup: Setup) -> Derivation[Step]:
-    result = yield from mechanism(setup, UNSTEERED, None, top_heads((yield from scan(setup)).rank()))
-    pair = result.pairs[result.leading]
-    table = result.parts_of(result.leading).replace({"name": {REST: "built-in numbers"}})
-    writers = table.loc[table["prior"].abs().nlargest(_BARS).index, ["name", "prior"]].sort_values("prior")
-    strongest = table.loc[(table["prior"] * pair.prior).nlargest(_NAMED).index]
-    strongest = strongest[strongest["prior"] * pair.prior >= 0]
-    options = ["A head", "An MLP", "Its built-in numbers"]
-    first = strongest["name"].iloc[0]
-    pushes = listed([f"{part.name} ({part.prior:+.2f})" for part in strongest.itertuples()])
-    heads = carriers(result)
-    across = f"◀ {token_label(pair.second)}  ·  logits  ·  {token_label(pair.first)} ▶"
-    figures = [
-        Figure(
-            "The largest parts of the prior, each pushing towards one answer.",
-            partial(signed_bars, "parts-of-the-prior", list(writers["name"]), writers, "prior", across),
-        )
-    ]
-    if len(heads):
-        bars = partial(signed_bars, "carriers", list(heads["name"]), heads, "real_carries", "Separation lost")
-        figures.append(Figure("Of the heads that were frozen in turn, these carry most.", bars))
-    return Step(
-        terms=("layer", "head", "MLP", "residual stream"),
-        shows_model=True,
-        idea="Every head and MLP adds to one sum. So do some built-in numbers, which training fixed and which take no "
-        "notice of the brackets. We can read off how much each adds to the prior.",
-        question=f"The prior leans towards {favoured(pair)}. What pushes hardest that way?",
-        options=options,
-        answer=options[0 if first.startswith("L") else 1 if first.startswith("MLP") else 2],
-        result_terms=("carries", "embedding"),
-        result=f"The hardest pushes towards {favoured(pair)} come from {pushes}. {_carried(result, heads)}",
-        figures=figures,
-        detail=f"With all the other parts, which push both ways, the prior comes to {pair.prior:+.2f}. "
-        "Other pages call the built-in numbers the embedding and biases.",
-        why="How can one model both know the answer and say another?",
-        because="Its logits are a sum of many parts. What follows the prompt and what does not are simply added, so "
-        f"a push that is the same on every prompt can outvote the rest. Here the hardest is that of {first}.",
-    )
-
-
-def _carried(result: Mechanism, heads: pd.DataFrame) -> str:
-    pair = result.pairs[result.leading]
-    if pair.finding == DOES_NOT_SEPARATE:
-        return "Step 3 found no clear separation, so no head can be credited with it."
-    if result.carrying is None:
-        return "There was too little memory to find which heads tell the depths apart."
-    if heads.empty:
-        return f"No head that we tried carries {_LEAST_CARRIED:.0%} of the separation alone."
-    named = listed([f"{head.name} ({head.real_carries:.2f})" for head in heads.head(_NAMED).itertuples()])
-    return f"The largest shares of the separation, which tells {depths_of(pair)}, are carried by {named}."

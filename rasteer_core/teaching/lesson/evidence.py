@@ -1,9 +1,8 @@
-"""What several steps draw on: the lesson's own plan and board, and the depth at which a run does worst."""
+"""What several steps draw on: the lesson's own plan and board, and where and why a run fails."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,7 @@ from rasteer_core.analyses.common.question import Ask
 from rasteer_core.analyses.common.setup import Setup
 from rasteer_core.analyses.explain.board import Grid, board_view, drawable_rows, point_of, whole_board
 from rasteer_core.analyses.explain.prediction import predict
-from rasteer_core.analyses.mechanism.figures import two_distributions
-from rasteer_core.analyses.mechanism.separation import AnswerPair
-from rasteer_core.analyses.mechanism.survey import Survey
+from rasteer_core.analyses.mechanism.separation import DOES_NOT_SEPARATE, OUTWEIGHED, AnswerPair
 from rasteer_core.analyses.scan.scan import scan
 from rasteer_core.analyses.steer.evaluation import Outcomes, opening_example
 from rasteer_core.engine.models.catalog import PAPER_MODELS, SMALL_MODELS
@@ -23,13 +20,17 @@ from rasteer_core.intervention import Intervention
 from rasteer_core.method.intervals import is_significant
 from rasteer_core.method.steering import steer_top
 from rasteer_core.method.verdict import LADDER
-from rasteer_core.teaching.lesson.figures import separation_against_prior
-from rasteer_core.teaching.lesson.step import Figure
-from rasteer_core.text.labels import listed, quoted, short_name, token_label
+from rasteer_core.tasks.registry import DEFAULT_TASK, load_task
+from rasteer_core.teaching.challenges import closers_in
+from rasteer_core.text.labels import listed, quoted, short_name
 
 TOP_K, SCALE = LADDER[0]
 # The accuracy from which a model is "nearly always" right.
 NEARLY_ALWAYS = 0.95
+
+
+def is_lessons_task(setup: Setup) -> bool:
+    return setup.task.identity == load_task(DEFAULT_TASK, setup.seed).identity
 
 
 def model_title(setup: Setup) -> str:
@@ -46,7 +47,7 @@ def lesson_plan(setup: Setup) -> Derivation[Intervention]:
 
 @derived
 def lesson_board(setup: Setup) -> Derivation[dict[str, Any]]:
-    """The opening prompt, unsteered, with every setting of the sliders. Token biases come a step later."""
+    """The opening prompt, unsteered, with every setting of the sliders. Token biases come later."""
     ask = Ask((yield from opening_example(setup)).prompt)
     grid = Grid(ask, (yield from scan(setup)).rank().of_kind("heads"))
     unsteered = yield from predict(setup, ask)
@@ -55,40 +56,60 @@ def lesson_board(setup: Setup) -> Derivation[dict[str, Any]]:
 
 
 @dataclass(frozen=True)
-class WorstDepth:
+class Failure:
     depth: int
     accuracy: float
     # What the model says most often when it is wrong there.
-    usual_mistake: str | None
+    usual_mistake: str
     # The place, among a survey's pairs, of the one that sets this depth against the neighbour on the mistake's side.
     pair: int
 
-    @property
-    def miscounts(self) -> bool:
-        return set(self.usual_mistake or "") == {")"}
+
+def failures(run: Outcomes) -> list[Failure]:
+    """Each depth at which the run is not nearly always right, the shallowest first."""
+    found = []
+    for place, accuracy in enumerate(run.accuracy.values()):
+        if accuracy < NEARLY_ALWAYS:
+            mistakes = Counter(run.said[index] for index in np.flatnonzero((run.subtask_of == place) & ~run.correct))
+            usual = mistakes.most_common(1)[0][0]
+            pair = place if closers_in(usual) > place + 1 else place - 1
+            found.append(Failure(place + 1, accuracy, usual, max(0, min(pair, len(run.accuracy) - 2))))
+    return found
 
 
-def worst_depth(run: Outcomes) -> WorstDepth:
-    """Of depths that tie, the deepest."""
-    accuracy = list(run.accuracy.values())
-    place = min(reversed(range(len(accuracy))), key=accuracy.__getitem__)
-    mistakes = Counter(run.said[index] for index in np.flatnonzero((run.subtask_of == place) & ~run.correct))
-    usual = max(mistakes, key=mistakes.__getitem__, default=None)
-    closes_too_many = (usual or "").startswith(")" * (place + 2))
-    pair = place if closes_too_many else place - 1
-    return WorstDepth(place + 1, accuracy[place], usual, max(0, min(pair, len(accuracy) - 2)))
+def why_it_fails(failure: Failure, pair: AnswerPair) -> str:
+    """The prior is blamed only where it is against this depth, and taking it away would help."""
+    start = f"At depth {failure.depth}"
+    if not closers_in(failure.usual_mistake):
+        return f"{start} its usual mistake is no miscount: it says {quoted(failure.usual_mistake)}."
+    if pair.finding == DOES_NOT_SEPARATE:
+        return f"{start} these prompts do not show that it can tell {quoted(pair.first)} from {quoted(pair.second)}."
+    is_against = (pair.prior < 0) == (failure.depth == len(pair.first))
+    if pair.finding != OUTWEIGHED or not is_against:
+        return f"{start} its lean between {quoted(pair.first)} and {quoted(pair.second)} does not explain its mistakes."
+    size = abs(pair.prior) / pair.separation
+    strength = "outweighs" if size > 1.25 else "about cancels" if size > 0.8 else "cancels part of"
+    return (
+        f"{start} it fails because it leans towards {quoted(pair.first if pair.prior > 0 else pair.second)}: "
+        f"a prior of {pair.prior:+.2f} {strength} a separation of {pair.separation:.2f}."
+    )
 
 
-def depths_of(pair: AnswerPair) -> str:
-    return f"depth {len(pair.first)} from depth {len(pair.second)}"
+def at_depths(depths: Sequence[int]) -> str:
+    """A longer run is given by its ends, so that a sentence holds few numbers."""
+    if len(depths) > 2 and len(depths) == depths[-1] - depths[0] + 1:
+        return f"at depths {depths[0]} to {depths[-1]}"
+    return f"at depth{'s' * (len(depths) > 1)} {listed([*map(str, depths)])}"
 
 
-def favoured(pair: AnswerPair) -> str:
-    return quoted(pair.first if pair.prior > 0 else pair.second)
+def what_is_left(run: Outcomes) -> str:
+    depths = [failure.depth for failure in failures(run)]
+    return f"still fails {at_depths(depths)}" if depths else "is nearly always right at every depth"
 
 
-def by_depth(accuracy: Iterable[float]) -> str:
-    return listed([f"{share:.0%} at depth {depth}" for depth, share in enumerate(accuracy, 1)])
+def varied(setup: Setup) -> Setup:
+    """Lines whose length does not give their depth away, as the lesson's own do."""
+    return setup.on_task(load_task("counting", setup.seed))
 
 
 def comparison(run: Outcomes, other: Outcomes) -> int:
@@ -96,25 +117,3 @@ def comparison(run: Outcomes, other: Outcomes) -> int:
     wins = int((run.correct & ~other.correct).sum())
     losses = int((other.correct & ~run.correct).sum())
     return int(np.sign(wins - losses)) if is_significant(wins, losses) else 0
-
-
-def heaps_figure(surveyed: Survey, number: int, side: str = "Unsteered") -> Figure:
-    pair = surveyed.pairs[number]
-    answers = [token_label(pair.first), token_label(pair.second)]
-    kinds = [f"Depth {len(pair.first)}", f"Depth {len(pair.second)}"]
-    runs = {side: (pair, surveyed.held_out[2 * number : 2 * number + 2])}
-    return Figure(
-        f"{side}. Each bar counts test prompts by their margin. Right of the grey line the model picks "
-        f"{quoted(pair.first)}, and left of it {quoted(pair.second)}. The share that is right is over both depths, so "
-        "always giving one answer scores 50%. The slider takes the prior away, which moves both heaps alike.",
-        partial(two_distributions, runs, answers, kinds),
-    )
-
-
-def balance_figure(surveyed: Survey) -> Figure:
-    pairs = {f"Depth {len(pair.first)}<br>against {len(pair.second)}": pair for pair in surveyed.pairs}
-    return Figure(
-        "Unsteered, at every depth. Up is towards more parentheses, and down towards fewer. The two bars add up to "
-        "the average margin on the deeper prompts. Where they cancel, the model gets about half of those right.",
-        partial(separation_against_prior, pairs),
-    )

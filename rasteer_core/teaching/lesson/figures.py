@@ -1,55 +1,58 @@
 """The lesson's own figures. Each is one panel with its numbers on it, so that it reads on a phone and on paper."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
+import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
 from rasteer_core.analyses.mechanism.separation import AnswerPair
-from rasteer_core.drawing.style import (
-    AGAINST,
-    CONTROL,
-    FOR,
-    RELIABLE,
-    RULE,
-    STEERED,
-    UNSTEERED,
-    Chart,
-    colour_axis,
-    finish,
-    grid_axis,
-    padded_range,
-    translucent,
-)
+from rasteer_core.analyses.trace.routes import Routes
+from rasteer_core.drawing.style import AGAINST, CONTROL, FOR, RULE, STEERED, UNSTEERED, Chart, finish, padded_range
+from rasteer_core.text.labels import plain_html, token_label
 
-# The order of the bars, with each one's colour and hatching.
-METHODS = {
+# Each series' colour and hatching.
+_LOOKS = {
     "Unsteered": (UNSTEERED, ""),
-    "Ranked heads": (STEERED, ""),
+    "The model's answer": (UNSTEERED, ""),
+    "The probe": (FOR, ""),
+    "Best heads": (STEERED, ""),
     "Random heads": (CONTROL, ""),
     "Token biases": (CONTROL, "/"),
+    "New read-out": (FOR, ""),
 }
 _NUMBERED = {"textposition": "outside", "cliponaxis": False, "constraintext": "none", "hoverinfo": "skip"}
 
 
-def accuracy_by_depth(tables: Mapping[str, pd.DataFrame]) -> Chart:
-    """A table for each of some `METHODS`, with a row for each depth from 1."""
+def accuracy_by_depth(series: Mapping[str, Iterable[float]]) -> Chart:
+    """Each series has an accuracy for each depth from 1."""
+    rows = [(name, depth, share) for name, shares in series.items() for depth, share in enumerate(shares, 1)]
+    data = pd.DataFrame(rows, columns=["series", "depth", "accuracy"])
     figure = go.Figure()
-    for method, table in tables.items():
-        colour, hatching = METHODS[method]
+    for name, table in data.groupby("series", sort=False):
+        colour, hatching = _LOOKS[str(name)]
         figure.add_bar(
-            x=[f"Depth {depth}" for depth in range(1, len(table) + 1)],
+            x=[f"Depth {depth}" for depth in table["depth"]],
             y=table["accuracy"],
-            name=method,
+            name=name,
             marker={"color": colour, "pattern_shape": hatching},
             texttemplate="%{y:.0%}",
-            textangle=-90 if len(tables) > 2 else 0,
+            textangle=-90 if len(series) > 2 else 0,
             textfont_size=12,
             **_NUMBERED,
         )
-    data = pd.concat([table.assign(series=method) for method, table in tables.items()])
     up = {"range": [0, 1.22], "tickformat": ".0%", "dtick": 0.5, "title": {"text": "Test prompts right"}}
-    return finish("accuracy-by-depth", figure, data, 300, top=50, yaxis=up, showlegend=len(tables) > 1)
+    return finish("accuracy-by-depth", figure, data, 320, top=50, yaxis=up, showlegend=len(series) > 1)
+
+
+def twin_margins(found: Routes) -> Chart:
+    data = pd.DataFrame({"prompt": ["The prompt", "Its twin"], "margin": [found.margin, found.counterfactual_margin]})
+    colours = [FOR if margin >= 0 else AGAINST for margin in data["margin"]]
+    bars = go.Bar(x=data["prompt"], y=data["margin"], marker_color=colours, texttemplate="%{y:+.2f}", **_NUMBERED)
+    title = f"◀ {plain_html(token_label(found.rival))}  ·  margin  ·  {plain_html(token_label(found.expected))} ▶"
+    span = padded_range(np.append(1.2 * data["margin"], 0))
+    up = {"range": span, "title": {"text": title}, "zeroline": True, "zerolinecolor": RULE}
+    return finish("margins-of-twins", go.Figure(bars), data, 320, yaxis=up)
 
 
 def separation_against_prior(pairs: Mapping[str, AnswerPair]) -> Chart:
@@ -69,23 +72,3 @@ def separation_against_prior(pairs: Mapping[str, AnswerPair]) -> Chart:
     across = {"type": "category", "tickangle": 0}
     table = data[["first", "second", "separation", "prior"]].assign(bars=list(pairs))
     return finish("separation-against-prior", figure, table, 340, xaxis=across, yaxis=up, showlegend=True)
-
-
-def heads_by_depth(accuracy: pd.DataFrame) -> Chart:
-    """A row for each head, by name and best first, and a column for each depth from 1."""
-    heatmap = go.Heatmap(
-        z=accuracy.to_numpy(), texttemplate="%{z:.0%}", hoverinfo="skip", xgap=1, ygap=1, coloraxis="coloraxis"
-    )
-    places = [f"{place}. {name}" for place, name in enumerate(accuracy.index, 1)]
-    # The scale stops short of its darkest, so that the numbers on the cells stay legible.
-    shades = [[0, translucent(RELIABLE, 0.05)], [1, translucent(RELIABLE, 0.65)]]
-    return finish(
-        "best-heads-by-depth",
-        go.Figure(heatmap),
-        accuracy.reset_index(),
-        110 + 26 * len(accuracy),
-        top=10,
-        xaxis=grid_axis(accuracy.shape[1], "Depth", [str(depth + 1) for depth in range(accuracy.shape[1])]),
-        yaxis=grid_axis(len(places), labels=places) | {"range": [len(places) - 0.5, -0.5]},
-        coloraxis=colour_axis(shades, 0, 1, "Points to the answer", tickformat=".0%"),
-    )

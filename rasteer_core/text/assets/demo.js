@@ -42,6 +42,7 @@ function showAct(number) {
   act = acts[number];
   markAct(number);
   byId("verdict").replaceChildren(...withChips(act.sentence));
+  document.querySelectorAll(".traced").forEach((arcs, place) => { arcs.hidden = place !== number; });
   byId("fit").hidden = !act.fitted;
   Object.assign(byId("act"), { hidden: !acts[number + 1], textContent: "The next prompt", onclick: () => showAct(number + 1) });
   byId("causes").replaceChildren(...act.maps.map(([title, values]) => {
