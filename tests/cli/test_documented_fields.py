@@ -8,7 +8,8 @@ import pytest
 
 from tests.tiny import PROMPT
 
-PAGE = (Path(__file__).parents[2] / "docs" / "commands.md").read_text(encoding="utf-8")
+DOCS = Path(__file__).parents[2] / "docs"
+PAGE = (DOCS / "commands.md").read_text(encoding="utf-8")
 TABLE = PAGE.split("| Command | Fields |\n|---|---|\n")[1].split("\n\n")[0]
 ROWS = [row.split(" | ", 1) for row in TABLE.splitlines()]
 # In that table, a field is in code type and a value is in quotes too.
@@ -24,6 +25,7 @@ RUNS = {
     "explain": [["--prompt", PROMPT]],
     "inspect": [["L1H1", "--prompt", PROMPT], ["L1H1", "--by", "subtask"]],
     "mechanism": [["--task", "counting"]],
+    "probe": [["--task", "counting"]],
     "sweep": [["--top-k", 2, "--scale", 2, *FORCED]],
     "experiment": [["--quick"]],
     "report": [["--quick", "--out", "report"]],
@@ -64,7 +66,8 @@ def test_a_command_has_the_fields_that_the_page_names(
 
 
 def test_the_details_that_the_page_names_are_there(rasteer, tiny, task_file, small_grids):
-    promised = re.findall(r"^\| `([\w-]+)` \|.*`details\.(\w+)`", PAGE, re.MULTILINE)
+    page = (DOCS / "experiments.md").read_text(encoding="utf-8")
+    promised = re.findall(r"^\| `([\w-]+)` \|.*`details\.(\w+)`", page, re.MULTILINE)
     assert promised
     for name, detail in promised:
         assert rasteer("experiment", name, tiny(), "--task", task_file, "--quick", "--threshold", 0.2)["details"][
