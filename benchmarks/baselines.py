@@ -32,7 +32,8 @@ def batches(model: Any, prompts: Prompts) -> Iterator[tuple[list[int], Tensor]]:
 
 def judge(logits: Tensor, candidates: Tensor, answers: Tensor) -> tuple[Tensor, Tensor]:
     """For each row of lens logits: whether it counts as right, and which candidates it promotes."""
-    own, highest = logits[:, candidates], logits.amax(-1, keepdim=True)
+    own = logits[:, candidates]
+    highest = logits.amax(-1, keepdim=True)
     leaders = own.topk(2)
     wins = (leaders.indices[:, 0] == answers) & (leaders.values[:, 0] > leaders.values[:, 1])
     gate = (logits > leaders.values[:, :1]).sum(-1, dtype=torch.int32) < 100
@@ -42,7 +43,9 @@ def judge(logits: Tensor, candidates: Tensor, answers: Tensor) -> tuple[Tensor, 
 @torch.no_grad()
 def dense_scan(model: Any, prompts: Prompts, candidates: Tensor, answers: Tensor) -> dict[str, tuple[Tensor, Tensor]]:
     """Batched forwards, then every head's factored lens and every neuron's projection over the vocabulary."""
-    blocks, config, matrix = model.transformer.h, model.config, lens_matrix(model)
+    blocks = model.transformer.h
+    config = model.config
+    matrix = lens_matrix(model)
     layers = [projection for block in blocks for projection in (block.attn.c_proj, block.mlp.c_proj)]
     inputs = {layer: matrix.new_empty(len(prompts), layer.nx) for layer in layers}
     rows: list[int] = []
@@ -86,7 +89,8 @@ def _judge_neuron(static: Tensor, m: Tensor, candidates: Tensor, answers: Tensor
 @torch.no_grad()
 def cached_runs(bridge: Any, matrix: Tensor, prompts: Prompts, candidates: Tensor, answers: Tensor) -> Tensor:
     """TransformerLens' run_with_cache on each prompt, with the heads stacked through the unembedding."""
-    weights, right = bridge.W_O, []
+    weights = bridge.W_O
+    right = []
     for prompt, answer in zip(prompts, answers, strict=True):
         _, cache = bridge.run_with_cache(torch.tensor([prompt], device=matrix.device))
         z = torch.stack([cache[f"blocks.{layer}.attn.hook_z"][0, -1] for layer in range(len(weights))])

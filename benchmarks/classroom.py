@@ -50,7 +50,9 @@ class Move:
 
 
 async def attend(server: Server, number: int, pause: float, seconds: float, seated: asyncio.Barrier) -> list[Move]:
-    chance, prompt, sent = random.Random(number), paper_template(1 + number % 4, 100 + 7 * number), []
+    chance = random.Random(number)
+    prompt = paper_template(1 + number % 4, 100 + 7 * number)
+    sent = []
     await asyncio.sleep(chance.uniform(0, pause))
     address = f"{server.url.replace('http', 'ws')}/_stcore/stream"
     async with connect(address, subprotocols=[Subprotocol("streamlit")], max_size=None, proxy=None) as socket:
@@ -59,7 +61,10 @@ async def attend(server: Server, number: int, pause: float, seconds: float, seat
         await visitor.send()
         await _until(lambda: bool(visitor.views))
         await seated.wait()
-        top_k, scale, due, until = 0, 1.5, time.monotonic() - chance.uniform(0, 0.6) * pause, time.monotonic() + seconds
+        top_k = 0
+        scale = 1.5
+        due = time.monotonic() - chance.uniform(0, 0.6) * pause
+        until = time.monotonic() + seconds
         # Moves keep to their own schedule, so a slow server does not lighten its own load.
         while (due := due + chance.uniform(0.6, 1.4) * pause) < until:
             await asyncio.sleep(due - time.monotonic())
@@ -89,7 +94,8 @@ async def _until(holds: Callable[[], bool]) -> None:
 
 
 async def lecture(server: Server, visitors: int, pause: float, seconds: float) -> tuple[list[Move], list[int]]:
-    seated, process = asyncio.Barrier(visitors), psutil.Process(server.pid)
+    seated = asyncio.Barrier(visitors)
+    process = psutil.Process(server.pid)
     room = asyncio.gather(*(attend(server, number, pause, seconds, seated) for number in range(visitors)))
     memory = [process.memory_info().rss]
     while not room.done():
@@ -99,7 +105,8 @@ async def lecture(server: Server, visitors: int, pause: float, seconds: float) -
 
 
 def check_alone(study: Study, moves: list[Move]) -> None:
-    setup, ranking = setup_of(study), study.scan().rank()
+    setup = setup_of(study)
+    ranking = study.scan().rank()
     for move in moves:
         plan = Intervention(ranking.top(move.top_k, move.scale).changes)
         margin = judge_at_once(setup.runner, encode_ask(setup, Ask(move.prompt)).row, plan).deciding.margin
@@ -107,7 +114,8 @@ def check_alone(study: Study, moves: list[Move]) -> None:
 
 
 def single_forward(study: Study, threads: int) -> float:
-    setup, usual = setup_of(study), torch.get_num_threads()
+    setup = setup_of(study)
+    usual = torch.get_num_threads()
     tokens = encode_ask(setup, Ask(paper_template(3, 527))).row.prompt
     batch = pad_rows([tokens])
     edit = Intervening(setup.runner.model, batch, [Intervention(study.scan().rank().top(5).changes)])
@@ -121,7 +129,8 @@ def single_forward(study: Study, threads: int) -> float:
 def run(visitors: int, minutes: float, load: float) -> None:
     study = Study()
     warm(setup_of(study))
-    forward, threaded = single_forward(study, 1), single_forward(study, torch.get_num_threads())
+    forward = single_forward(study, 1)
+    threaded = single_forward(study, torch.get_num_threads())
     pause = visitors * forward / load
     with serving("--classroom") as server:
         moves, memory = asyncio.run(lecture(server, visitors, pause, 60 * minutes))

@@ -50,7 +50,8 @@ def time_evaluation(setup: Setup, plain: Any, plan: Plan, cold: bool) -> tuple[f
 def run(with_fit: bool) -> None:
     study = Study()
     setup = setup_of(study)
-    model, task = setup.runner.model, setup.encoded
+    model = setup.runner.model
+    task = setup.encoded
     # Everything runs on the scheduler's thread, so that neither side is slowed by the other's thread pool.
     SCHEDULER.run(lambda: side_by_side(study, model, task, with_fit))
 
@@ -61,7 +62,8 @@ def side_by_side(study: Study, model: Model, task: EncodedTask, with_fit: bool) 
     record = scanned.value
 
     items = sorted(task.split("train"), key=lambda item: item.prompt)
-    prompts, answers = [item.prompt for item in items], model.tensor([item.subtask for item in items])
+    prompts = [item.prompt for item in items]
+    answers = model.tensor([item.subtask for item in items])
     candidates = model.tensor(task.candidates)
     plain = AutoModelForCausalLM.from_pretrained(setup.name).to(model.device).eval()
     dense = measure(lambda: baselines.dense_scan(plain, prompts, candidates, answers))
@@ -72,7 +74,8 @@ def side_by_side(study: Study, model: Model, task: EncodedTask, with_fit: bool) 
     require(differing <= 1e-5 * promoted.size, f"the scans differ in {differing} decisions")
 
     bridge = TransformerBridge.boot_transformers(setup.name, device=model.device)
-    sample, matrix = slice(None, None, len(prompts) // SAMPLE), baselines.lens_matrix(plain).detach()
+    sample = slice(None, None, len(prompts) // SAMPLE)
+    matrix = baselines.lens_matrix(plain).detach()
     runs = measure(lambda: baselines.cached_runs(bridge, matrix, prompts[sample], candidates, answers[sample]))
     heads = runs.value.cpu().numpy()
     require(int((heads != record.gated[sample, : heads.shape[1]]).sum()) <= 1, "run_with_cache gives other scores")

@@ -17,7 +17,8 @@ NUMBERS = (527, 325, 241, 778, 479, 592, 311)
 
 def run() -> None:
     setup = setup_of(study := Study())
-    heads, forward = ladder_heads(study.scan().rank()), SCHEDULER.run(bare_forward)
+    heads = ladder_heads(study.scan().rank())
+    forward = SCHEDULER.run(bare_forward)
     asks = [Ask(paper_template(4, number)) for number in NUMBERS]
     verdicts = [measure(diagnose(setup, ask, UNSTEERED, heads, with_line=False).compute) for ask in asks]
     require(all(each.value.interventions is not None for each in verdicts), "a verdict needed no interventions")

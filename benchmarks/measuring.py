@@ -29,7 +29,8 @@ class Measured(Generic[T]):
 
 
 def measure(work: Callable[[], T]) -> Measured[T]:
-    process, finished = psutil.Process(), threading.Event()
+    process = psutil.Process()
+    finished = threading.Event()
     samples = [process.memory_info().rss]
 
     def sample() -> None:

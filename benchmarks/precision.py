@@ -45,7 +45,8 @@ def run_here(work: str, model: str, dtype: str) -> dict[str, Any]:
         require(len(study.scan().subtask_of) == _FEW_PROMPTS, f"the scan did not have {_FEW_PROMPTS} prompts")
     else:
         figures["estimate"] = scan_pace(setup).compute().seconds
-        start, processor_start = time.perf_counter(), time.process_time()
+        start = time.perf_counter()
+        processor_start = time.process_time()
         scan = study.scan()
         figures["seconds"] = time.perf_counter() - start
         figures["processor_seconds"] = time.process_time() - processor_start

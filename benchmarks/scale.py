@@ -86,7 +86,8 @@ def run_case(case: str, folder: Path) -> None:
     # Further prompts have another verb in the comment, so each set shares as much as the first does.
     more = [replace(example, prompt=f"#{word}{example.prompt[6:]}") for word in _VERBS for example in own]
     setup.task = replace(setup.task, examples=tuple([*own, *more][: numbers * len(DEPTHS)]))
-    model, prompts = setup.runner.model, len(setup.encoded.rows)
+    model = setup.runner.model
+    prompts = len(setup.encoded.rows)
     scanned = measure(study.scan)
     record = sum(array.nbytes for array in (scanned.value.wins, scanned.value.gated, scanned.value.promotion))
     sizes = map(size_label, (scanned.start_bytes, scanned.extra_bytes, record))

@@ -27,10 +27,14 @@ class Visitor:
     errors: list[str] = field(default_factory=list)
 
     async def send(self, move: dict[str, Any] | None = None, fragment: str = "") -> None:
-        message, self.last_move = BackMsg(), move or self.last_move
+        message = BackMsg()
+        self.last_move = move or self.last_move
         rerun = message.rerun_script
-        rerun.page_name, rerun.page_script_hash, rerun.query_string = "steer", self.page, self.query
-        rerun.fragment_id, rerun.is_auto_rerun = fragment or self.part, bool(fragment)
+        rerun.page_name = "steer"
+        rerun.page_script_hash = self.page
+        rerun.query_string = self.query
+        rerun.fragment_id = fragment or self.part
+        rerun.is_auto_rerun = bool(fragment)
         if self.last_move:
             rerun.widget_states.widgets.add(id=self.board, json_value=json.dumps({"move": self.last_move}))
         await self.socket.send(message.SerializeToString())
@@ -46,7 +50,8 @@ class Visitor:
             message = ForwardMsg.FromString(await self.socket.recv(decode=False))
             element = message.delta.new_element
             if element.bidi_component.component_name == "rasteer_board":
-                self.board, self.part = element.bidi_component.id, message.delta.fragment_id
+                self.board = element.bidi_component.id
+                self.part = message.delta.fragment_id
                 self.views.append((time.monotonic(), json.loads(element.bidi_component.json)))
             elif element.HasField("exception") or (
                 element.HasField("alert") and element.alert.format == element.alert.ERROR

@@ -52,7 +52,8 @@ class Output:
 def _about_the_model(provenance: dict[str, Any]) -> list[str]:
     """`Setup.warnings`, for the model that a result came from."""
     chosen = choice_warnings(provenance.get("model", ""), provenance.get("dtype", ""))
-    store, name = open_store(), provenance.get("model")
+    store = open_store()
+    name = provenance.get("model")
     source = store.get(model_prefix(name) + "source", Source) if name else None
     known = provenance.get("warnings", [])
     # An entry from the first release has no warnings of its own.
@@ -75,7 +76,8 @@ def _finite(value: Any) -> Any:
 
 
 def _table(frame: pd.DataFrame) -> Table:
-    frame, table = readable(frame), Table(box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
+    frame = readable(frame)
+    table = Table(box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
     for column in frame:
         table.add_column(Text(printable(str(column))), justify="right", overflow="fold")
     for row in frame.itertuples(index=False):

@@ -10,7 +10,7 @@ from rasteer_core.engine.forward import read_logits
 from rasteer_core.engine.runner import Runner
 from rasteer_core.engine.scheduler import SCHEDULER
 from rasteer_core.intervention import UNSTEERED, Intervention
-from rasteer_core.method.judge import Judgement, Logits, Step, read_step
+from rasteer_core.method.judge import Judgement, Logits, NextToken, read_step
 from rasteer_core.method.row import Row
 
 Case = tuple[Row, Intervention]
@@ -25,7 +25,7 @@ def judge(
     requests = [(row.prompt + fed, intervention.after(fed)) for row, intervention in cases for fed in row.prefixes]
     allowed = np.array(candidates, dtype=int)
 
-    def read(index: int, logits: Logits) -> Step:
+    def read(index: int, logits: Logits) -> NextToken:
         return read_step(*places[index], logits, allowed, keep_logits)  # type: ignore[arg-type]
 
     steps = iter(read_logits(runner, requests, read))

@@ -30,7 +30,8 @@ class Stage:
 
     def advance(self, weight: float) -> None:
         """Count the work in hand as done, and start on work of this weight."""
-        self.done, self.weight = self.done + self.weight, weight
+        self.done = self.done + self.weight
+        self.weight = weight
 
 
 @dataclass
@@ -81,7 +82,8 @@ def reporting_to(progress: Progress) -> Iterator[Progress]:
 
 @contextmanager
 def stage(label: str, total: float = 1) -> Iterator[Stage]:
-    stages, entry = current_progress().stages, Stage(label, total)
+    stages = current_progress().stages
+    entry = Stage(label, total)
     stages.append(entry)
     try:
         yield entry
@@ -100,7 +102,8 @@ def steps(label: str, items: Sequence[T]) -> Iterator[T]:
 @contextmanager
 def watched_by(watch: Callable[[Progress, threading.Event], None]) -> Iterator[None]:
     """Run `watch` on a thread of its own, with the work's progress and an event that is set when the work ends."""
-    progress, finished = Progress(), threading.Event()
+    progress = Progress()
+    finished = threading.Event()
     watcher = threading.Thread(target=watch, args=(progress, finished), daemon=True)
     watcher.start()
     try:

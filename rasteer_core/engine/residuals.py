@@ -28,7 +28,8 @@ class ResidualCache:
         name = batch.fingerprint
         hooks: dict[str, Hook] = {}
         for layer in reversed([layer for layer in self._layers if layer <= first_edited]):
-            key, entrance = (name, layer), f"blocks.{layer}.hook_in"
+            key = (name, layer)
+            entrance = f"blocks.{layer}.hook_in"
             if key in self.kept:
                 return layer, hooks | {entrance: partial(_instead, self.kept[key])}
             hooks[entrance] = partial(self.keep, key)

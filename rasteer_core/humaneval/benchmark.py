@@ -30,11 +30,13 @@ def first_problems(path: str | Path | None, limit: int | None) -> list[Problem]:
 
 
 def score_samples(problems: list[Problem], runs: dict[str, list[Sample]]) -> HumanEval:
-    summary, grades = [], []
+    summary = []
+    grades = []
     for run, samples in runs.items():
         with stage(f"Running the {run} samples in the sandbox", len(samples)) as running:
             graded = grade(problems, samples, on_progress=lambda done, _: setattr(running, "done", done))
-        share, count = pass_at_1(graded), len({each.task_id for each in graded})
+        share = pass_at_1(graded)
+        count = len({each.task_id for each in graded})
         summary.append((run, share, *wilson(share, count), count))
         grades += [{"run": run, **asdict(each)} for each in graded]
     return HumanEval(pd.DataFrame(summary, columns=["run", "pass@1", "low", "high", "problems"]), pd.DataFrame(grades))

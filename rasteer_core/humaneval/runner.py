@@ -11,7 +11,8 @@ def main() -> None:
     import resource  # Absent on Windows, where this module must still import.
 
     request = json.load(sys.stdin)
-    report, proof = request["report"], request["proof"].encode()
+    report = request["report"]
+    proof = request["proof"].encode()
     for name, value in request["limits"].items():
         limit = getattr(resource, name)
         hard = resource.getrlimit(limit)[1]

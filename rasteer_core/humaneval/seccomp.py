@@ -33,8 +33,12 @@ _DENIED_CALLS = {
 def seccomp_filter() -> bytes:
     """A classic BPF program that answers each denied system call with EPERM."""
     column, arch = MACHINES[platform.machine()]
-    load, if_equal, if_at_least, answer = 0x20, 0x15, 0x35, 0x06
-    deny, allow = (answer, 0, 0, 0x50000 | errno.EPERM), (answer, 0, 0, 0x7FFF0000)
+    load = 0x20
+    if_equal = 0x15
+    if_at_least = 0x35
+    answer = 0x06
+    deny = (answer, 0, 0, 0x50000 | errno.EPERM)
+    allow = (answer, 0, 0, 0x7FFF0000)
     # The 32-bit and x32 conventions number their calls differently, so both are denied whole.
     program = [(load, 0, 0, 4), (if_equal, 1, 0, arch), deny]
     program += [(load, 0, 0, 0), (if_at_least, 0, 1, 0x40000000), deny]

@@ -43,11 +43,13 @@ def read_head(
     targets: list[int] | None,
 ) -> Reading[Tensor]:
     """`targets` index the candidates. With none, a prompt's target is its best right token."""
-    folded, candidate_tokens = lens.fold(weights), likely.new_tensor(candidates)
+    folded = lens.fold(weights)
+    candidate_tokens = likely.new_tensor(candidates)
     offset = z @ lens.offset(folded)
     raw = z @ (folded @ lens.rows(candidate_tokens).T)
     best = raw.amax(-1)
-    own, others = raw.gather(1, sides.right).amax(-1), raw.scatter(1, sides.right, -torch.inf).amax(-1)
+    own = raw.gather(1, sides.right).amax(-1)
+    others = raw.scatter(1, sides.right, -torch.inf).amax(-1)
     lead = own - torch.where(sides.forced, raw.gather(1, sides.wrong).amax(-1), others)
     target_logits = (own[:, None] if targets is None else raw[:, targets]) - offset[:, None]
 
@@ -74,7 +76,8 @@ def _search(lens: Lens, folded: Tensor, z: Tensor, bars: Tensor, candidates: lis
     """Over all other tokens: how many beat the bar, for the first rows, and the highest, for every row."""
     # The lens has rank d_head, which pays off only for more prompts than that.
     outputs = z @ folded if len(z) <= len(folded) else None
-    above, top = torch.zeros_like(bars), torch.full_like(z[:, 0], -torch.inf)
+    above = torch.zeros_like(bars)
+    top = torch.full_like(z[:, 0], -torch.inf)
     for start, rows in lens.tiles():
         logits = z @ (rows @ folded.T).T if outputs is None else outputs @ rows.T
         if own := places_in_tile(candidates, start, len(rows)):

@@ -25,10 +25,12 @@ from jaxtyping import Float
 from rasteer_core.method.row import Row, Tokens, next_tokens, shared_start
 
 Logits = Float[np.ndarray, " vocabulary"]
-RIGHT, LATE, WRONG = "right", "late", "wrong"
+RIGHT = "right"
+LATE = "late"
+WRONG = "wrong"
 
 
-class Step(NamedTuple):
+class NextToken(NamedTuple):
     """What the model does after the prompt and some of an answer."""
 
     said: int
@@ -54,7 +56,9 @@ class Decision(NamedTuple):
         return float(logits[self.expected]) - float(logits[self.rival])
 
 
-def read_step(row: Row, fed: Tokens, logits: Logits, candidates: Sequence[int] = (), keep_logits: bool = False) -> Step:
+def read_step(
+    row: Row, fed: Tokens, logits: Logits, candidates: Sequence[int] = (), keep_logits: bool = False
+) -> NextToken:
     said = int(logits.argmax())
     _, right, wrong = row.after(fed)
     if not fed and row.accepts(said):
@@ -67,7 +71,7 @@ def read_step(row: Row, fed: Tokens, logits: Logits, candidates: Sequence[int] =
     normaliser = log_sum_exp(logits) if keep_logits or len(row.prefixes) > 1 else 0.0
     read = (*right, *wrong, *next_tokens((row.rival, row.explained), fed), best_other, said)
     kept = logits if keep_logits else {token: float(logits[token]) for token in read}
-    return Step(said, restricted, best_other, kept, normaliser)
+    return NextToken(said, restricted, best_other, kept, normaliser)
 
 
 def log_sum_exp(logits: Logits) -> float:
@@ -78,7 +82,7 @@ def log_sum_exp(logits: Logits) -> float:
 class Judgement:
     row: Row
     # For each of the row's prefixes.
-    steps: dict[Tokens, Step]
+    steps: dict[Tokens, NextToken]
 
     @classmethod
     def of_one_step(cls, row: Row, logits: Logits, keep_logits: bool = False) -> "Judgement":

@@ -32,9 +32,11 @@ def filter_neurons(
     folded = lens.fold(weights)
     candidate_tokens = longest.new_tensor(candidates)
     raw = folded @ lens.rows(candidate_tokens).T
-    best, worst = raw.amax(-1), raw.amin(-1)
+    best = raw.amax(-1)
+    worst = raw.amin(-1)
     passing = torch.arange(len(folded), device=folded.device)
-    above, below = torch.zeros_like(best), torch.zeros_like(best)
+    above = torch.zeros_like(best)
+    below = torch.zeros_like(best)
 
     def tally(logits: Tensor) -> Tensor:
         """Add a slice's tokens to the counts, and say which neurons may still pass."""
@@ -48,7 +50,8 @@ def filter_neurons(
         passing = passing[tally(folded[passing] @ lens.rows(others[start:end]).T)]
 
     above.zero_(), below.zero_()
-    top, bottom = best.clone(), worst.clone()
+    top = best.clone()
+    bottom = worst.clone()
     for start, rows in lens.tiles():
         logits = folded[passing] @ rows.T
         logits[:, places_in_tile(candidates, start, len(rows))] = ((best + worst) / 2)[passing, None]
@@ -72,7 +75,8 @@ def candidate_ranks(lens: Lens, weights: Float[Tensor, "neuron d_model"], candid
 
     A forced choice needs this, since its own tokens may be far from the best of all the candidates.
     """
-    static, ranks = lens(weights), {}
+    static = lens(weights)
+    ranks = {}
     for name, logits in (("each_above", static), ("each_below", -static)):
         top = logits.topk(min(GATE_RANK, logits.shape[1])).values
         ranks[name] = torch.searchsorted(-top, -logits[:, candidates].contiguous()).to(torch.uint8)

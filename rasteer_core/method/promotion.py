@@ -13,7 +13,8 @@ from jaxtyping import Float
 
 from rasteer_core.method.reading import Reading
 
-LOWEST_TAU, HIGHEST_TAU = 0.4, 0.9
+LOWEST_TAU = 0.4
+HIGHEST_TAU = 0.9
 
 
 def promotes(logits: Float[np.ndarray, " vocabulary"], token: int, tau: float) -> bool:

@@ -2,7 +2,7 @@
 
 from rasteer_core.analyses.common.query import Derivation, derived
 from rasteer_core.analyses.common.setup import Setup
-from rasteer_core.analyses.explain.line import Line, has_open_brackets, line
+from rasteer_core.analyses.explain.line import FinishedLine, has_open_brackets, line
 from rasteer_core.analyses.explain.prediction import Prediction
 from rasteer_core.analyses.steer.evaluation import mistakes, opening_example
 from rasteer_core.method.judge import LATE, bracket_outcome
@@ -13,7 +13,7 @@ EXAMPLE_PROMPTS = ("f([g(1", "total = sum(len(str(x", "data = {'a': [1, (2, 3", 
 _SEARCHED = 4
 
 
-def line_story(unsteered: Prediction, finished: Line | None) -> str:
+def line_story(unsteered: Prediction, finished: FinishedLine | None) -> str:
     """What the line adds to a mistake, where the closers were what was expected."""
     if unsteered.is_right is not False or finished is None or not unsteered.expects_closers:
         return ""

@@ -8,7 +8,7 @@ import pytest
 from rasteer_core import Scoring
 from rasteer_core.analyses.common.question import Ask
 from rasteer_core.analyses.explain.explanation import explain
-from rasteer_core.analyses.explain.line import Line
+from rasteer_core.analyses.explain.line import FinishedLine
 from rasteer_core.analyses.explain.verdict import Interventions, RankedHeads, diagnose
 from rasteer_core.intervention import UNSTEERED, Intervention
 from rasteer_core.method.verdict import LADDER, rungs_for
@@ -136,10 +136,10 @@ def test_another_languages_comment_is_mentioned_if_it_changes_the_count(prompt, 
 @pytest.mark.parametrize(
     ("expected", "line", "words"),
     [
-        ("))", Line("));", True, False), "only by the paper's rule"),
-        ("))", Line(")\n", False, True), "really broken"),
-        ("))", Line(", 2, 3", False, False), ""),
-        (",", Line("))", True, False), ""),
+        ("))", FinishedLine("));", True, False), "only by the paper's rule"),
+        ("))", FinishedLine(")\n", False, True), "really broken"),
+        ("))", FinishedLine(", 2, 3", False, False), ""),
+        (",", FinishedLine("))", True, False), ""),
     ],
 )
 def test_the_story_blames_the_papers_rule_or_the_line_only_when_that_is_true(expected, line, words):

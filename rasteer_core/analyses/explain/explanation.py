@@ -13,7 +13,7 @@ from rasteer_core.analyses.common.query import Query
 from rasteer_core.analyses.common.question import Ask, encode_ask
 from rasteer_core.analyses.common.setup import Result, Setup
 from rasteer_core.analyses.explain import figures, passes
-from rasteer_core.analyses.explain.line import Line
+from rasteer_core.analyses.explain.line import FinishedLine
 from rasteer_core.analyses.explain.prediction import Prediction, describe
 from rasteer_core.components import Component
 from rasteer_core.drawing.style import signed_head_maps
@@ -94,7 +94,7 @@ class Explanation(Displayed, Prediction):
     tasks_with_answer: list[str] = field(default_factory=list)
     culprits: list[str] | None = None
     interventions: pd.DataFrame | None = None
-    line: Line | None = None
+    line: FinishedLine | None = None
 
     @property
     def bracket_outcome(self) -> str | None:

@@ -14,7 +14,7 @@ LINE_TOKENS = 16
 
 
 @dataclass(frozen=True)
-class Line(Result):
+class FinishedLine(Result):
     text: str
     balanced: bool
     # It closed the wrong bracket, or ended the statement with some open. A line that is neither was cut short.
@@ -32,14 +32,18 @@ def has_open_brackets(prompt: str) -> bool:
     return expected_closers(prompt)[0] is not None
 
 
-def finish_lines(setup: Setup, prompts: Sequence[str], intervention: Intervention, guard: bool = False) -> list[Line]:
+def finish_lines(
+    setup: Setup, prompts: Sequence[str], intervention: Intervention, guard: bool = False
+) -> list[FinishedLine]:
     def is_settled(prompt: str, text: str) -> bool:
         return line_outcome(prompt, text) is not None
 
     texts = zip(prompts, complete_all(setup, prompts, intervention, LINE_TOKENS, is_settled, guard), strict=True)
-    return [Line(text, line_balances(prompt, text), line_outcome(prompt, text) is False) for prompt, text in texts]
+    return [
+        FinishedLine(text, line_balances(prompt, text), line_outcome(prompt, text) is False) for prompt, text in texts
+    ]
 
 
-def line(setup: Setup, prompt: str, intervention: Intervention = UNSTEERED) -> Query[Line]:
+def line(setup: Setup, prompt: str, intervention: Intervention = UNSTEERED) -> Query[FinishedLine]:
     settings = {"prompt": prompt, **intervention.settings}
-    return setup.query("line", settings, Line, lambda: finish_lines(setup, [prompt], intervention)[0])
+    return setup.query("line", settings, FinishedLine, lambda: finish_lines(setup, [prompt], intervention)[0])

@@ -10,7 +10,7 @@ from rasteer_core.analyses.common.question import Ask, encode_ask
 from rasteer_core.analyses.common.setup import Result, Setup
 from rasteer_core.engine import lazy
 from rasteer_core.intervention import UNSTEERED, Intervention
-from rasteer_core.method.judge import Decision, Judgement, Step
+from rasteer_core.method.judge import Decision, Judgement, NextToken
 from rasteer_core.text.labels import quoted
 
 _TOP_TOKENS = 5
@@ -95,7 +95,7 @@ def said_in(judgement: Judgement) -> tuple[int, ...]:
     return judgement.answer if judgement.is_right else judgement.wrong_answer
 
 
-def probability(step: Step, token: int) -> float:
+def probability(step: NextToken, token: int) -> float:
     return float(np.exp(step.logits[token] - step.normaliser))
 
 

@@ -51,7 +51,7 @@ class Places(NamedTuple):
         return self.logs + torch.nn.functional.pad(pushes, (0, 1))
 
 
-class Lesson(NamedTuple):
+class Goal(NamedTuple):
     """What is wanted at the task's places."""
 
     right: Bool[Tensor, "place choice"]
@@ -63,15 +63,15 @@ class Lesson(NamedTuple):
     shares: Float[Tensor, " place"]
 
 
-def bias_fitter(task: Places, lesson: Lesson, text: Places, free: int) -> Callable[[Setting], Float[Tensor, " free"]]:
+def bias_fitter(task: Places, goal: Goal, text: Places, free: int) -> Callable[[Setting], Float[Tensor, " free"]]:
     """The first `free` candidates get a bias."""
     features = task.logs.new_ones(len(task.logs) + len(text.logs), 1)
-    fit = _fitter(features, task, lesson, text, free)
+    fit = _fitter(features, task, goal, text, free)
     return lambda setting: fit(setting.kl_weight, setting.ridge / free)[0]
 
 
 def readout_fitter(
-    task: Places, lesson: Lesson, text: Places, rows: Float[Tensor, "free d_model"], cap: float | None
+    task: Places, goal: Goal, text: Places, rows: Float[Tensor, "free d_model"], cap: float | None
 ) -> Callable[[Setting], Float[Tensor, "free d_model"]]:
     """`rows` are the unembedding's, for the candidates that get a vector.
 
@@ -91,7 +91,7 @@ def readout_fitter(
     features = torch.cat([level[:, None], left @ own, left / spread], 1)
     if cap:  # it flattens what is added before it, by about its slope at the likeliest candidate
         features *= 1 - (torch.cat([task.uncapped, text.uncapped]).amax(1, keepdim=True) / cap).tanh().square()
-    fit = _fitter(features, task, lesson, text, len(rows), _AMONG_CANDIDATES, steps=_READOUT_STEPS)
+    fit = _fitter(features, task, goal, text, len(rows), _AMONG_CANDIDATES, steps=_READOUT_STEPS)
 
     def vectors(setting: Setting) -> Tensor:
         ridges = features.new_tensor([_SLIGHT / 10] + [_SLIGHT] * len(rows) + [setting.ridge] * len(mean))
@@ -105,7 +105,7 @@ def readout_fitter(
 def _fitter(
     features: Float[Tensor, "place feature"],
     task: Places,
-    lesson: Lesson,
+    goal: Goal,
     text: Places,
     free: int,
     among: float = 0.0,
@@ -113,13 +113,13 @@ def _fitter(
 ) -> Callable[[float, Tensor | float], Float[Tensor, "feature free"]]:
     """Steps 2 and 3, as rows of one regression. Each fit starts from the one before."""
     # Of several right tokens, each is wanted in proportion to how likely the model finds it.
-    wanted = task.logs.masked_fill(~lesson.right, -torch.inf).softmax(1)
-    judged = (task.logs + lesson.right * lesson.later[:, None]).masked_fill(~lesson.allowed, -torch.inf)
-    blocks = [(wanted, judged, lesson.shares)]
+    wanted = task.logs.masked_fill(~goal.right, -torch.inf).softmax(1)
+    judged = (task.logs + goal.right * goal.later[:, None]).masked_fill(~goal.allowed, -torch.inf)
+    blocks = [(wanted, judged, goal.shares)]
     if among:
         features = torch.cat([features[: len(judged)], features])
         candidates = torch.nn.functional.pad(judged[:, :-1], (0, 1), value=-torch.inf)
-        blocks.append((wanted, candidates, among * lesson.shares))
+        blocks.append((wanted, candidates, among * goal.shares))
     targets, offsets, shares = map(torch.cat, zip(*blocks, strict=True))
     targets = torch.cat([targets, text.logs.exp()])
     offsets = torch.cat([offsets, text.logs])

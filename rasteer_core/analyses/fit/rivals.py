@@ -19,7 +19,8 @@ from rasteer_core.method.row import Tokens
 from rasteer_core.tasks.brackets import read_brackets
 from rasteer_core.tasks.task import Task
 
-_PLACES, _WINDOWS_SEARCHED = 300, 400
+_PLACES = 300
+_WINDOWS_SEARCHED = 400
 _CLOSERS = tuple(")]}")
 
 

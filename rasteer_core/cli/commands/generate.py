@@ -18,7 +18,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> Output:
-    prompt, plan = prompt_of(arguments), plan_of(arguments)
+    prompt = prompt_of(arguments)
+    plan = plan_of(arguments)
     if arguments.guard and plan is None:
         raise RasteerError("--guard steers only at a fault, and needs a plan to steer with. Add --plan FILE.")
     written = 0

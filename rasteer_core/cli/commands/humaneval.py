@@ -43,7 +43,8 @@ def run(arguments: Namespace) -> Output:
 
 
 def _scored_file(arguments: Namespace) -> HumanEval:
-    samples, problems = load_samples(arguments.samples), first_problems(arguments.problems, arguments.limit)
+    samples = load_samples(arguments.samples)
+    problems = first_problems(arguments.problems, arguments.limit)
     names = {problem.task_id for problem in problems}
     if arguments.limit is not None:
         samples = [sample for sample in samples if sample.task_id in names]

@@ -48,7 +48,9 @@ def run(arguments: Namespace) -> Output:
         raise RasteerError("Give either --top-k K and --scale S, or --plan FILE.")
     if arguments.save:
         check_writable(arguments.save)
-    plan, scoring, warnings = plan_of(arguments), scoring_of(arguments), []
+    plan = plan_of(arguments)
+    scoring = scoring_of(arguments)
+    warnings = []
     study = study_of(arguments)
     if plan is None:
         require_range("--top-k", arguments.top_k, 0, 10**6)

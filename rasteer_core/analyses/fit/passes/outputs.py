@@ -12,7 +12,7 @@ from torch import Tensor
 from rasteer_core.analyses.fit.output_layer import (
     BIAS_SETTINGS,
     READOUT_SETTINGS,
-    Lesson,
+    Goal,
     Places,
     Setting,
     bias_fitter,
@@ -55,18 +55,16 @@ class Outputs:
         right = self._marked([position.right for position in positions])
         wrong = self._marked([position.wrong for position in positions])
         shares = task.logs.new_tensor([1 / sizes[subtask] / len(sizes) for subtask in subtasks])
-        lesson = Lesson(
-            right, right | wrong | ~wrong.any(1, keepdim=True), shares.new_tensor(self._later(rows)), shares
-        )
+        goal = Goal(right, right | wrong | ~wrong.any(1, keepdim=True), shares.new_tensor(self._later(rows)), shares)
         call = self.runner.call
         if learn == "biases":
-            fit = call(lambda: bias_fitter(task, lesson, text, len(self.texts)))
+            fit = call(lambda: bias_fitter(task, goal, text, len(self.texts)))
             for setting in BIAS_SETTINGS:
                 biases = [round(bias, 2) for bias in call(partial(fit, setting)).tolist()]
                 yield setting, self.intervention.with_biases(dict(zip(self.texts, biases, strict=True)))
             return
         own = call(lambda: self.runner.model.lens.rows(self.candidates[: len(self.texts)]).cpu())
-        fit = call(lambda: readout_fitter(task, lesson, text, own, self._cap))
+        fit = call(lambda: readout_fitter(task, goal, text, own, self._cap))
         for setting in READOUT_SETTINGS:
             vectors = [[float(f"{number:.5g}") for number in row] for row in call(partial(fit, setting)).tolist()]
             yield setting, self.intervention.with_readout(dict(zip(self.texts, vectors, strict=True)))
