@@ -57,7 +57,8 @@ def run(arguments: Namespace) -> Output:
 
 
 def _export(store: Store, arguments: Namespace) -> Output:
-    options = {name: getattr(arguments, name) for name in ("add_space", "columns", "template", "shots", "chat")}
+    names = ("add_space", "columns", "template", "shots", "own_shots", "chat")
+    options = {name: getattr(arguments, name) for name in names}
     task = load_task(arguments.task, arguments.seed, **options)
     shared = export_results(store, canonical_name(arguments.model), arguments.file, task, arguments.all)
     rows = [(name, shared.written[name], shared.left_out[name]) for name in shared.written + shared.left_out]
