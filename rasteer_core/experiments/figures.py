@@ -138,7 +138,7 @@ def faithfulness_curve(table: pd.DataFrame) -> Chart:
     column = "faithfulness" if "faithfulness" in table else "normalised_logit"
     if column == "faithfulness":
         figure.add_trace(_band(table["heads"], table["low"], table["high"], style.UNSTEERED))
-        figure.add_hline(FAITHFUL, line={"color": style.RULE, "dash": "dot"}, annotation_text="faithful")
+        figure.add_hline(FAITHFUL, line={"color": style.RULE, "dash": "dot"}, annotation_text="the paper's 0.9")
     figure.add_scatter(x=table["heads"], y=table[column], mode="lines+markers", line_color=style.UNSTEERED)
     figure.update_xaxes(title_text="Heads in the circuit").update_yaxes(
         title_text=column.replace("_", " ").capitalize()
