@@ -12,10 +12,10 @@ test: $(READY)
 	$(PYTEST) -m "not reproduction" $(ARGS)
 
 reproduce: $(READY)
-	$(BIN)/pytest -m reproduction $(ARGS)
+	$(PYTEST) -m reproduction $(ARGS)
 
 test-fast: $(READY)
-	$(PYTEST) -m "not (real or browser or slow or sandbox)" $(ARGS)
+	$(PYTEST) -m "not (real or browser or slow or sandbox or reproduction)" $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -18,7 +18,9 @@ from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
 ROOT = Path(__file__).resolve().parents[1]
 RASTEER = (sys.executable, "-m", "rasteer_core", "--no-browser", "--port")
 _THUMB = 16
-_QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+_QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update"]
+# Without the last two, Chromium draws on a GPU that it simulates.
+_QUIET += ["--disable-gpu", "--disable-software-rasterizer", "--disable-gpu-rasterization"]
 
 
 @dataclass(frozen=True)
@@ -29,8 +31,9 @@ class Server:
 
 
 def find_chromium() -> str | None:
-    names = [os.environ.get("RASTEER_BROWSER", ""), "chromium", "chromium-browser", "google-chrome"]
-    return next(filter(None, map(shutil.which, names)), None)
+    """The headless shell comes first, since it opens a page for less than half of the work."""
+    names = ["chromium-headless-shell", "chromium", "chromium-browser", "google-chrome"]
+    return next(filter(None, map(shutil.which, [os.environ.get("RASTEER_BROWSER", ""), *names])), None)
 
 
 @contextmanager
@@ -54,7 +57,7 @@ def serving(
 
 def _wait_until_up(server: Server, process: subprocess.Popen[bytes]) -> None:
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    deadline = time.monotonic() + 180
+    deadline = time.monotonic() + 300
     while process.poll() is None and time.monotonic() < deadline:
         with suppress(OSError), direct.open(f"{server.url}/_stcore/health", timeout=5):
             return

@@ -22,6 +22,7 @@ from rasteer_core.tasks.registry import load_task
 from rasteer_core.tasks.task import SPLITS, Task
 from scripts.browser import chromium, find_chromium
 from tests.reference import Reference
+from tests.small import shrink_searches
 from tests.tiny import CONFIGS, REPRESENTATIVE, small_task, write_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -42,9 +43,12 @@ def pytest_collection_finish():
 
 
 def pytest_generate_tests(metafunc):
+    """`make test-fast` takes the first family alone."""
     if "family" in metafunc.fixturenames:
         every = metafunc.definition.get_closest_marker("every_family")
-        metafunc.parametrize("family", list(CONFIGS if every else REPRESENTATIVE), indirect=True)
+        first, *others = CONFIGS if every else REPRESENTATIVE
+        slow = [pytest.param(name, marks=pytest.mark.slow) for name in others]
+        metafunc.parametrize("family", [first, *slow], indirect=True)
 
 
 def pytest_runtest_setup(item):
@@ -64,6 +68,14 @@ def cache_folder(tmp_path, monkeypatch):
 def float32_arithmetic(monkeypatch):
     """Some CPUs multiply in bfloat16, and a test must not depend on which one it gets."""
     monkeypatch.setattr("rasteer_core.engine.models.arithmetic.is_fast_in_bfloat16", lambda _: False)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_installed_components():
+    """Each AppTest would search every installed package for components, at more cost than a page. Ours are inline."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("streamlit.components.v2.manifest_scanner.scan_component_manifests", list)
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -159,6 +171,7 @@ def small_grids(monkeypatch):
         short = [[e for e in task.split(split) if len(e.prompt) < 100][:8] for split in SPLITS]
         return Task(name, tuple(example for split in short for example in split))
 
+    shrink_searches(monkeypatch)
     monkeypatch.setattr(search, "QUICK", search.Effort((0, 2, 5), (1.3, 2.0), 3, 4, draws=2, patched_prompts=2))
     monkeypatch.setattr(fixes, "QUICK_GRID", fixes.Choices((2,), 2, (0.5,), (0.03,), 1))
     monkeypatch.setattr(trial, "load_task", few)

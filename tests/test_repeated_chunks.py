@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from rasteer_core import Study
 from rasteer_core.engine.models.model import Model
 from rasteer_core.engine.runner import Runner
 from rasteer_core.study import setup_of
+from tests.small import shrink_searches
 
 SOURCE = str(Path(rasteer_core.__file__).parent)
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("repeated-chunks")]
@@ -73,6 +75,7 @@ def run(tiny, tmp_path_factory):
         with ExitStack() as undo:
             patch = undo.enter_context(pytest.MonkeyPatch.context())
             patch.setenv("RASTEER_CACHE", str(tmp_path_factory.mktemp("cache")))
+            shrink_searches(patch)
             study = Study(tiny(), task, device="cpu")
             runner = setup_of(study).runner
             runner.residuals.kept.clear()
@@ -83,9 +86,14 @@ def run(tiny, tmp_path_factory):
     return numbers
 
 
+@pytest.fixture(scope="module")
+def undisturbed(run):
+    return cache(run)
+
+
 @pytest.mark.parametrize("name", ANALYSES)
-def test_memory_that_runs_out_at_any_allocation_changes_no_result(run, name, monkeypatch):
-    expected = run(name)
+def test_memory_that_runs_out_at_any_allocation_changes_no_result(run, undisturbed, name, monkeypatch):
+    expected = undisturbed(name)
     failing = Failing()
     failing.install(monkeypatch)
     assert not differences(run(name), expected, 1e-3)
@@ -93,7 +101,7 @@ def test_memory_that_runs_out_at_any_allocation_changes_no_result(run, name, mon
 
 
 @pytest.mark.parametrize("name", [name for name in ANALYSES if name.split()[0] in ("circuit", "trace", "mechanism")])
-def test_a_retry_takes_a_smaller_chunk(run, name, monkeypatch):
+def test_a_retry_takes_a_smaller_chunk(run, undisturbed, name, monkeypatch):
     forward = Model.forward
     refused = []
 
@@ -103,7 +111,7 @@ def test_a_retry_takes_a_smaller_chunk(run, name, monkeypatch):
             raise torch.OutOfMemoryError("CUDA out of memory")
         return forward(model, batch, *arguments, **options)
 
-    expected = run(name)
+    expected = undisturbed(name)
     monkeypatch.setattr(Model, "forward", only_small)
     assert not differences(run(name), expected, 1e-3)
     assert refused

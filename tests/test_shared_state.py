@@ -13,6 +13,7 @@ import pytest
 from benchmarks.every_analysis import ANALYSES, PROMPT, contents_of, differences, plan_of, telling_task
 from rasteer_core import Plan, RasteerError, Scoring, Study
 from rasteer_core.study import setup_of
+from tests.small import shrink_searches
 
 # For each parameter of any method, a value that no line of ANALYSES gives it.
 OTHER_ARGUMENTS = {
@@ -100,6 +101,7 @@ def all_results(study):
 
 @pytest.mark.slow
 def test_a_result_is_the_same_after_others_as_alone(tiny, tmp_path, monkeypatch):
+    shrink_searches(monkeypatch)
     folder = tiny()
     with monkeypatch.context() as patch:
         patch.setenv("RASTEER_CACHE", str(tmp_path / "alone"))
@@ -121,5 +123,6 @@ def test_a_result_is_the_same_after_others_as_alone(tiny, tmp_path, monkeypatch)
 
 
 if __name__ == "__main__":
+    shrink_searches(pytest.MonkeyPatch())
     model = Path(sys.argv[1])
     Path(sys.argv[2]).write_bytes(pickle.dumps(all_results(Study(model, telling_task(model)))))

@@ -23,6 +23,7 @@ from rasteer_core.engine.models import catalog
 from rasteer_core.engine.models.source import Source
 from rasteer_core.engine.store.cache import model_prefix, open_store
 from rasteer_core.humaneval.results import HumanEval
+from tests.small import shrink_warming
 from tests.tiny import small_task
 
 
@@ -49,8 +50,11 @@ DOCUMENTED = {kind.__name__: kind for kind in PUBLIC + RETURNED} | {
 }
 
 
+SLOW = ("Study.report", "Study.warm", "Study.demo")
+
+
 def marks_of(name):
-    return [pytest.mark.sandbox] if "humaneval" in name.lower() else [pytest.mark.slow] * (name == "Study.report")
+    return [pytest.mark.sandbox] if "humaneval" in name.lower() else [pytest.mark.slow] * (name in SLOW)
 
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=marks_of(name)) for name in DOCUMENTED])
@@ -68,6 +72,10 @@ def test_the_docstring_names_every_argument_and_its_example_runs(name, tiny, sma
     # A circuit needs counterfactuals that the model follows.
     task = telling_task(tiny()) if name.lower().endswith("circuit") else small_task(8 if "probe" in name.lower() else 2)
     monkeypatch.setattr("rasteer_core.study.load_task", lambda name, *_, **__: replace(task, name=name))
+    shrink_warming(monkeypatch)
+    monkeypatch.setattr("rasteer_core.teaching.warming.load_task", lambda name, _: replace(task, name=name))
+    # tests/experiments runs the whole report.
+    monkeypatch.setattr("rasteer_core.experiments.report.REPORTED", ["top-k"])
     names = {kind.__name__: kind for kind in PUBLIC + RETURNED}
     names |= {"study": Study(), "plan": Plan(source.name, {"L1H1": 1.5})}
     (example,) = doctest.DocTestFinder(recurse=False).find(documented, name, globs=names)

@@ -14,6 +14,7 @@ from rasteer_core.dashboard.panels.reproduce import commands, python_code
 from rasteer_core.dashboard.state.view import View
 from rasteer_core.experiments.registry import EXPERIMENTS
 from rasteer_core.study import setup_of
+from tests.small import shrink_warming
 from tests.tiny import edit_json, write_adapter
 
 SUBTASKS = ["1-paren", "2-paren", "3-paren", "4-paren"]
@@ -44,7 +45,7 @@ def test_no_command_means_the_app():
 
 
 @pytest.mark.slow
-def test_a_plans_journey(rasteer, tiny, task_file, tmp_path):
+def test_a_plans_journey(rasteer, tiny, task_file, small_grids, tmp_path):
     model, plan = [tiny(), "--task", task_file], tmp_path / "plan.json"
     components = rasteer("scan", *model, "--csv", tmp_path / "scan.csv")["components"]
     assert set(components[0]) >= {"name", "kind", "generality", "accuracy", "precision", "recall", "f1"}
@@ -86,7 +87,7 @@ def test_a_tilde_means_home_in_every_path(rasteer, tiny, task_file, monkeypatch)
     assert rasteer("cache", "import", "~/results.zip")["entries"] == exported
 
 
-def test_every_command_also_prints_for_a_person(tiny, task_file, capsys):
+def test_every_command_also_prints_for_a_person(tiny, task_file, small_grids, capsys):
     model = [str(tiny()), "--task", str(task_file)]
     for arguments, words in (
         (["scan", *model], "scored heads"),
@@ -102,7 +103,8 @@ def test_every_command_also_prints_for_a_person(tiny, task_file, capsys):
 
 
 @pytest.mark.slow
-def test_warm_export_clear_and_import(rasteer, tiny, task_file, tmp_path):
+def test_warm_export_clear_and_import(rasteer, tiny, task_file, tmp_path, small_grids, monkeypatch):
+    shrink_warming(monkeypatch)
     rasteer("warm", tiny(), "--task", task_file)
     (held,) = rasteer("cache", "info")["models"]
     assert held["warmed"]

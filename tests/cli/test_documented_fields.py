@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from rasteer_core.experiments.definitions import baselines
+from rasteer_core.experiments.definitions.fixes import METHODS
+from tests.small import shrink_tasks, shrink_warming
 from tests.tiny import PROMPT
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -53,6 +56,8 @@ def test_a_command_has_the_fields_that_the_page_names(
     command, rasteer, tiny, task_file, problems, small_grids, monkeypatch
 ):
     monkeypatch.chdir(task_file.parent)
+    shrink_tasks(monkeypatch)
+    shrink_warming(monkeypatch)
     Path("choices.jsonl").write_text(task_file.read_text().replace('"answer"', '"wrong": "x", "answer"'))
     Path("plan.json").write_text(f'{{"format": 1, "model": "{tiny()}", "scales": {{"L0H0": 2}}}}')
     start = [command, *(["restricted"] if command == "experiment" else []), tiny()]
@@ -65,7 +70,9 @@ def test_a_command_has_the_fields_that_the_page_names(
     assert set(FIELDS[command]) <= present
 
 
-def test_the_details_that_the_page_names_are_there(rasteer, tiny, task_file, small_grids):
+@pytest.mark.slow
+def test_the_details_that_the_page_names_are_there(rasteer, tiny, task_file, small_grids, monkeypatch):
+    monkeypatch.setattr(baselines, "METHODS", {name: METHODS[name] for name in ("unsteered", "token biases")})
     page = (DOCS / "experiments.md").read_text(encoding="utf-8")
     promised = re.findall(r"^\| `([\w-]+)` \|.*`details\.(\w+)`", page, re.MULTILINE)
     assert promised

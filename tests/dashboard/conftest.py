@@ -8,7 +8,8 @@ from rasteer_core.analyses.explain.prediction import predict
 from rasteer_core.intervention import Intervention
 from rasteer_core.study import Study, setup_of
 from scripts.browser import serving
-from tests.dashboard.driving import GPT2, STREAMLIT_RUN, expect_margin, prompt_text
+from tests.dashboard.driving import GPT2, NO_ANIMATION, SMALL_SERVER, STREAMLIT_RUN, expect_margin, prompt_text
+from tests.small import shrink_as_served
 
 
 @pytest.fixture(scope="session")
@@ -21,8 +22,10 @@ def served(request, tiny, tmp_path_factory):
             folder = request.getfixturevalue("gpt2_cache") if model == GPT2 else tmp_path_factory.mktemp("served")
             with pytest.MonkeyPatch.context() as patch:
                 patch.setenv("RASTEER_CACHE", str(folder))
+                if model != GPT2:
+                    shrink_as_served(patch)
                 (study := Study(model)).scan()
-                server = servers.enter_context(serving(command=STREAMLIT_RUN))
+                server = servers.enter_context(serving(command=STREAMLIT_RUN if model == GPT2 else SMALL_SERVER))
             logs.append(server.log)
             return study, server
 
@@ -32,8 +35,12 @@ def served(request, tiny, tmp_path_factory):
 
 
 @pytest.fixture
-def model(request, tiny):
-    return GPT2 if request.node.get_closest_marker("real") else str(tiny())
+def model(request, tiny, monkeypatch):
+    """GPT-2 on the whole tasks, or a tiny model on small ones: here as in its server."""
+    if request.node.get_closest_marker("real"):
+        return GPT2
+    shrink_as_served(monkeypatch)
+    return str(tiny())
 
 
 @pytest.fixture
@@ -63,7 +70,7 @@ def visit(browser, served, model):
 
     def open_page(address, *network):
         pages.append(page := browser.new_page(viewport={"width": 1366, "height": 1400}))
-        for script in network:
+        for script in (NO_ANIMATION, *network):
             page.add_init_script(script)
         page.set_default_timeout(120_000)
         page.goto(address if address.startswith("http") else served(model)[1].url + with_model(address))

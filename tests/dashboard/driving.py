@@ -12,6 +12,10 @@ from scripts.browser import current, margin
 
 GPT2 = "openai-community/gpt2"
 STREAMLIT_RUN = (sys.executable, "-m", "streamlit", "run", "app.py", "--server.headless=true", "--server.port")
+SMALL_SERVER = (sys.executable, "-m", "tests.dashboard.server", *STREAMLIT_RUN[3:])
+# A spinner would keep a core busy for as long as a test waits.
+NO_ANIMATION = """addEventListener('DOMContentLoaded', () => document.head.insertAdjacentHTML('beforeend',
+    '<style>*, ::before, ::after { animation-duration: 0s !important; transition-duration: 0s !important }</style>'))"""
 SEND_LATE = """{ const send = WebSocket.prototype.send;
     WebSocket.prototype.send = function (data) { setTimeout(send.bind(this, data.slice()), 700) } }"""
 # The server's messages arrive one by one, so the browser shows every half-drawn page. `pause` holds them back.

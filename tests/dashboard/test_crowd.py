@@ -14,13 +14,16 @@ from rasteer_core.study import Study, setup_of
 from rasteer_core.teaching.warming import warm
 from scripts.browser import drag, serving
 from tests.dashboard.driving import expect_margin, expect_query, expect_words
+from tests.small import shrink_warming
 
 # The real server, which is crowded for as long as a file exists.
 CROWDED_BY_A_FILE = """
-import os, sys
+import os, sys, pytest
 from rasteer_core.cli import main
 from rasteer_core.dashboard.panels import moves
 from rasteer_core.dashboard.state.crowd import Crowd
+from tests.small import shrink_as_served
+shrink_as_served(pytest.MonkeyPatch())
 Crowd.is_large = property(lambda _: os.path.exists(sys.orig_argv[3]))
 moves._READING_AFTER_SECONDS = 600
 main(sys.argv[2:])
@@ -47,8 +50,9 @@ def test_a_crowd_is_four_at_once_and_outlasts_its_queue_a_little(visitors, is_la
 
 
 @pytest.mark.browser
-def test_in_a_crowd_the_board_answers_alone_and_the_page_follows_in_a_calm(browser, tiny, tmp_path):
-    warm(setup_of(study := Study(tiny())))
+def test_in_a_crowd_the_board_answers_alone_and_the_page_follows_in_a_calm(browser, model, tmp_path, monkeypatch):
+    shrink_warming(monkeypatch)
+    warm(setup_of(study := Study(model)))
     crowded, ranking = tmp_path / "crowded", study.scan().rank()
     command = (sys.executable, "-c", CROWDED_BY_A_FILE, str(crowded), "--no-browser", "--port")
     with serving("--classroom", command=command) as server, browser.new_page() as page:

@@ -3,7 +3,7 @@
 import html
 import json
 import re
-import sys
+import shutil
 import time
 from pathlib import Path
 
@@ -15,8 +15,8 @@ from streamlit.testing.v1 import AppTest
 from rasteer_core.dashboard.state import policy, uploads
 from rasteer_core.engine.store.cache import open_store
 from rasteer_core.tasks.registry import load_task
-from scripts.browser import current, serving, settle
-from tests.dashboard.driving import STREAMLIT_RUN, click_name, click_point, expect_words, role
+from scripts.browser import current, settle
+from tests.dashboard.driving import click_name, click_point, expect_words, role
 from tests.reference import Reference
 from tests.tasks import DATA
 
@@ -78,31 +78,31 @@ def test_from_columns_to_effects(visit, tmp_path):
 
 
 @pytest.mark.browser
-def test_jobs_that_end_leave_a_dialog_and_its_half_typed_text_alone(visit, model, tmp_path):
+def test_jobs_that_end_leave_a_dialog_and_its_half_typed_text_alone(visit, served, model, tmp_path):
     (tmp_path / "mine.json").write_text(json.dumps(ROWS))
-    gate = tmp_path / "gate"
-    command = (sys.executable, "-m", "tests.dashboard.held_server", *STREAMLIT_RUN[3:])
-    with serving(command=command, environment={"GATE": str(gate)}) as server:
-        page = visit(f"{server.url}/components?model={model}")
-        expect(page.get_by_test_id("stSidebar")).to_contain_text("Loading the model")
-        upload(page, tmp_path / "mine.json")
-        expect_words(page, "Choose the column that holds the answer")
-        choose(page, "Answer", "label")
-        expect(use := role(page, "button", name="Use this task")).to_be_disabled()
-        template = role(page, "textbox", name="Template")
-        template.press_sequentially("half {ty")
-        dialog = role(page, "dialog").element_handle()
+    folder = shutil.copytree(model, tmp_path / "model")
+    hold = tmp_path / "model.held"
+    hold.touch()
+    page = visit(f"/components?model={folder}")
+    expect(page.get_by_test_id("stSidebar")).to_contain_text("Loading the model")
+    upload(page, tmp_path / "mine.json")
+    expect_words(page, "Choose the column that holds the answer")
+    choose(page, "Answer", "label")
+    expect(use := role(page, "button", name="Use this task")).to_be_disabled()
+    template = role(page, "textbox", name="Template")
+    template.press_sequentially("half {ty")
+    dialog = role(page, "dialog").element_handle()
 
-        gate.touch()
-        expect(use).to_be_enabled()
-        page.wait_for_timeout(2500)  # the sidebar's job has polled by now
-        assert dialog.evaluate("node => node.isConnected")
-        expect(template).to_be_focused()
-        expect(template).to_have_value("half {ty")
+    hold.unlink()
+    expect(use).to_be_enabled()
+    page.wait_for_timeout(2500)  # the sidebar's job has polled by now
+    assert dialog.evaluate("node => node.isConnected")
+    expect(template).to_be_focused()
+    expect(template).to_have_value("half {ty")
 
-        role(page, "dialog").get_by_label("Close").click()
-        expect_words(page, "Scanned: every head")
-        assert "Traceback" not in server.log.read_text()
+    role(page, "dialog").get_by_label("Close").click()
+    expect_words(page, "Scanned: every head")
+    assert "Traceback" not in served(model)[1].log.read_text()
 
 
 @pytest.fixture

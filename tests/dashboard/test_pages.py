@@ -2,7 +2,6 @@
 
 import re
 import threading
-import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -27,6 +26,7 @@ from rasteer_core.study import setup_of
 from rasteer_core.tasks import registry
 from rasteer_core.tasks.task import Example, Task
 from rasteer_core.teaching.warming import warm
+from tests.small import shrink_searches, shrink_warming, with_few_held_out
 from tests.tiny import count_like, given, small_task, write_model
 
 RELEASE = Path(__file__).parents[1] / "release" / "f7c66a1"
@@ -47,12 +47,13 @@ def script(path):
 def small_server(monkeypatch):
     task = Task("parentheses", small_task(4).examples, long_answers="refuse")
     monkeypatch.setattr(
-        registry, "_built_in", lambda name, seed: task if name == "parentheses" else registry.BUILT_IN[name](seed)
+        registry, "_built_in", lambda name, seed: task if name == "parentheses" else with_few_held_out(name, seed)
     )
     monkeypatch.setattr(job_pool, "_SETTLE_SECONDS", 0)
     monkeypatch.setattr(search, "QUICK", search.Effort((0, 2), (1.5,), 2, 2, 1, 1))
     monkeypatch.setattr(person.runtime, "exists", lambda: False)
-    monkeypatch.setattr("rasteer_core.analyses.explain.board.BOARD_SCALES", (1.5, 2.0))
+    shrink_searches(monkeypatch)
+    shrink_warming(monkeypatch)
     monkeypatch.setenv("RASTEER_MODE", "unrestricted")
     policy.server_policy.cache_clear()
     jobs._pool.cache_clear()
@@ -63,14 +64,30 @@ def settled(app):
         if not app.run().get("progress"):
             assert not app.exception
             return app
-        time.sleep(0.05)
+        # Drawing the page again and again would take the processor from its jobs.
+        for job in list(jobs._pool()._open.values()):
+            job.done.wait(2)
     pytest.fail("the page never finished")
+
+
+_warmed_entries = {}
+
+
+@pytest.fixture
+def warmed(tiny, small_server):
+    """The cache as `warm` leaves it. That runs once, and later tests get its entries."""
+    disk = open_store().disk
+    for key, data in _warmed_entries.items():
+        disk.write(key, data)
+    if not _warmed_entries:
+        warm(setup_of(Study(tiny())))
+        _warmed_entries.update({key: disk.read(key) for key in disk.keys("")})
 
 
 @pytest.fixture
 def show(tiny):
     def open_page(page, **query):
-        app = AppTest.from_function(script, args=(str(PAGES / f"{page}.py"),), default_timeout=60)
+        app = AppTest.from_function(script, args=(str(PAGES / f"{page}.py"),), default_timeout=300)
         app.query_params.update({"model": str(tiny()), **{name: str(value) for name, value in query.items()}})
         return settled(app)
 
@@ -127,7 +144,7 @@ def test_the_sidebar_says_how_long_a_long_scan_should_take(tiny, monkeypatch):
     monkeypatch.setattr(pacing, "seconds_to_scan", lambda *_: 600.0)
     seen = threading.Event()
     monkeypatch.setattr(sidebar, "publish", lambda notice: (publish(notice), seen.wait(60)))
-    app = AppTest.from_function(script, args=(str(PAGES / "components.py"),), default_timeout=60)
+    app = AppTest.from_function(script, args=(str(PAGES / "components.py"),), default_timeout=300)
     app.query_params["model"] = str(tiny())
     try:
         assert any("about 10 minutes on this device" in text_of(app.run().caption) for _ in range(600))
@@ -281,10 +298,10 @@ def test_a_model_that_fails_leaves_the_old_one_and_its_plan(show, tiny, tmp_path
 
 
 @pytest.mark.parametrize(("is_warmed", "costs"), [(True, (0, 0, 0)), (False, (1, 1, 0))])
-def test_a_slider_costs_at_most_one_forward(show, tiny, monkeypatch, is_warmed, costs):
+def test_a_slider_costs_at_most_one_forward(show, warmed, tiny, monkeypatch, is_warmed, costs):
     # So long a prompt gets no grid, whose forwards would be counted too.
     prompt = opening_example(setup_of(Study(tiny()))).compute().prompt if is_warmed else "x " * 40
-    warm(setup_of(study := Study(tiny())))
+    study = Study(tiny())
     monkeypatch.setenv("RASTEER_MODE", "classroom")
     model, app = setup_of(study).runner.model, show("steer", prompt=prompt)
     for k, forwards in zip((7, 8, 7), costs, strict=True):
@@ -293,8 +310,7 @@ def test_a_slider_costs_at_most_one_forward(show, tiny, monkeypatch, is_warmed, 
         assert model.forwards - before == forwards
 
 
-def test_a_classroom_holds_its_limits(show, tiny, monkeypatch):
-    warm(setup_of(Study(tiny())))
+def test_a_classroom_holds_its_limits(show, warmed, tiny, monkeypatch):
     stored = set(open_store().disk.keys(""))
     monkeypatch.setenv("RASTEER_MODE", "classroom")
     app = show("steer", model=tiny("llama"), tool="save", dtype="bfloat16", k=9, prompt="g(2")

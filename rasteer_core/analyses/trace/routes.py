@@ -45,7 +45,11 @@ class Answer(Result):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Routes(Displayed, Result):
-    """`scores.py` has the method. Positions count from 0, which may be BOS."""
+    """The routes between a prompt's tokens. `scores.py` has the method. Positions count from 0, which may be BOS.
+
+    >>> list(study.trace("print(str(42").table)[:3]
+    ['source', 'destination', 'score']
+    """
 
     # Both go up to the deciding token.
     tokens: list[str]

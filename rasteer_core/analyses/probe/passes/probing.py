@@ -91,11 +91,11 @@ def _fitted(features: Float[np.ndarray, "row feature"], sample: Labelled) -> Boo
     train = sample.within("train")
     dev = sample.within("dev")
     standard = (features - features[train].mean(0)) / features[train].std(0).clip(_LEAST_SPREAD)
-    inputs = _on_principal_axes(torch.from_numpy(standard).float(), train)
+    inputs = _on_principal_axes(torch.as_tensor(standard, dtype=torch.float32), train)
     inputs = torch.column_stack([inputs, inputs.new_ones(len(inputs))])
-    is_ridged = torch.from_numpy(np.arange(inputs.shape[1]) < inputs.shape[1] - 1)
-    targets = one_hot(torch.from_numpy(sample.classes[train])).float()
-    weights = torch.from_numpy(class_weights(sample.classes[train]))
+    is_ridged = torch.as_tensor(np.arange(inputs.shape[1]) < inputs.shape[1] - 1)
+    targets = one_hot(torch.as_tensor(sample.classes[train])).float()
+    weights = torch.as_tensor(class_weights(sample.classes[train]))
     coefficients = inputs.new_zeros(inputs.shape[1], targets.shape[1])
     tried = []
     for ridge in RIDGES:
