@@ -1,4 +1,4 @@
-"""What happens if I turn them up?"""
+"""What happens if I turn them up, down or off?"""
 
 import streamlit as st
 
@@ -13,14 +13,11 @@ from rasteer_core.dashboard.panels.moves import following_moves
 from rasteer_core.dashboard.panels.plan_files import save_tool
 from rasteer_core.dashboard.panels.prompt_box import prompt_box
 from rasteer_core.dashboard.panels.reproduce import reproduce
-from rasteer_core.dashboard.panels.steer_controls import plan_controls, story
-from rasteer_core.dashboard.panels.steer_tools import fit_tool, generate_tool
+from rasteer_core.dashboard.panels.steer_controls import story, top_k_controls
+from rasteer_core.dashboard.panels.steer_tools import ablate_tool, fit_tool, generate_tool
 from rasteer_core.dashboard.panels.widgets import errors_shown, lead, note, warnings
 from rasteer_core.dashboard.state.view import TOOLS, View
 from rasteer_core.dashboard.state.visit import current_visit
-
-# That of the board and its story, so that the tools stay where they are while results arrive.
-ACCURACY_HEIGHT = 428
 
 visit = current_visit()
 
@@ -50,7 +47,14 @@ def tools(ask: Ask) -> None:
         label_visibility="collapsed",
         **chosen,
     )
-    panels = {"prompts": prompts_tool, "hand": by_hand, "generate": generate_tool, "fit": fit_tool, "save": save_tool}
+    panels = {
+        "prompts": prompts_tool,
+        "hand": by_hand,
+        "ablate": ablate_tool,
+        "generate": generate_tool,
+        "fit": fit_tool,
+        "save": save_tool,
+    }
     with st.container(), errors_shown():
         if tool:
             panels[tool](visit, ask)
@@ -67,21 +71,22 @@ with left:
     with st.container(key="story"), errors_shown():
         if ask and answer:
             story(visit, ask, *answer)
+    with st.container(key="steered-prompt"):
+        prompt_box(visit, prompt)
+        warnings(answer[0].warnings if answer else ())
 
-with right, st.container(key="accuracy", border=True, height=ACCURACY_HEIGHT), errors_shown():
+with right, st.container(key="accuracy", border=True), errors_shown():
     if visit.scan or visit.intervention:
         accuracy_panel(visit)
     else:
         note("Accuracy follows when there is a scan or a plan.")
 
 with st.container(key="tools"):
+    with st.container(), errors_shown():
+        if answer and visit.view.remedy == "top-k":
+            top_k_controls(visit)
     with st.container():
         if ask:
             tools(ask)
-    prompt_box(visit, prompt, wide=True)
-    with st.container(), errors_shown():
-        if ask and answer:
-            warnings(answer[0].warnings)
-            plan_controls(visit, ask)
 if ask:
     reproduce(visit, ask.prompt)

@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from rasteer_core.analyses.common.query import Derivation, Query, derived
 from rasteer_core.analyses.common.question import Ask, encode_ask
@@ -17,7 +16,7 @@ from rasteer_core.components import Component
 from rasteer_core.engine import lazy
 from rasteer_core.engine.progress import steps
 from rasteer_core.engine.store.cache import digest
-from rasteer_core.intervention import Intervention
+from rasteer_core.intervention import Intervention, Readout
 from rasteer_core.method.judge import Judgement
 from rasteer_core.method.row import Row
 from rasteer_core.method.steering import steer_top
@@ -25,22 +24,27 @@ from rasteer_core.text.labels import printable, short_name, visible
 
 MAX_TOP_K = 60
 BOARD_SCALES = tuple(round(1 + step / 20, 2) for step in range(1, 21))
+_STRENGTHS = tuple(step / 20 for step in range(21))
 
 
 @dataclass(frozen=True)
 class Grid:
-    """The plans of a board: the top k of `order` at each scale, with the scales set by hand on top."""
+    """The plans of a board: the top k of `order` at each scale, with the scales set by hand and a read-out."""
 
     ask: Ask
     order: Sequence[Component]
     by_hand: Mapping[str, float] = field(default_factory=dict)
+    readout: Readout = field(default_factory=dict)
 
     def intervention(self, k: int, scale: float) -> Intervention:
         scales = {**steer_top(self.order, k, scale).scales, **self.by_hand}
-        return Intervention({name: float(factor) for name, factor in scales.items() if factor != 1})
+        changes = {name: float(factor) for name, factor in scales.items() if factor != 1}
+        return Intervention(changes, readout=dict(self.readout))
 
     def settings(self, **more: Any) -> dict[str, Any]:
         order = [component.name for component in self.order[:MAX_TOP_K]]
+        if self.readout:
+            more["readout"] = self.intervention(0, 1).settings["readout"]
         return self.ask.settings(order=order, by_hand=dict(self.by_hand), **more)
 
     def name(self, setup: Setup) -> str:
@@ -61,7 +65,7 @@ class Point(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class BoardRow(Result):
-    """One scale, with a point for every k from 0."""
+    """One scale with a point for every k from 0, or a point for every strength of a remedy."""
 
     points: list[Any]
     roles: list[str] = field(default_factory=list)
@@ -122,15 +126,35 @@ def point_of(prediction: Prediction) -> Point:
     return _point(prediction.margin, prediction.said, prediction.is_right, prediction.candidates)
 
 
+def _points(setup: Setup, ask: Ask, interventions: Sequence[Intervention]) -> list[Point]:
+    unsteered = predict(setup, ask).compute()
+    points = []
+    for judgement in lazy.judging.judge_under_each(setup.runner, encode_ask(setup, ask).row, interventions):
+        said = setup.tokenizer.spell(said_in(judgement))
+        point = _point(judgement.deciding.margin, said, judgement.is_right, watched_in(judgement, unsteered))
+        points.append(point._replace(contenders=_contenders(setup, judgement, unsteered)))
+    return points
+
+
+def strength_row(setup: Setup, ask: Ask, plan: Intervention, remedy: str) -> Query[BoardRow]:
+    """The plan with its "biases" or its "readout" at every strength, from none to all."""
+
+    def weakened(share: float) -> Intervention:
+        if remedy == "biases":
+            return plan.with_biases(share_of(plan.biases, share))
+        return plan.with_readout(plan.readout, share)
+
+    def run() -> BoardRow:
+        return BoardRow(_points(setup, ask, list(map(weakened, _STRENGTHS))))
+
+    return setup.query("strength-row", ask.settings(learn=remedy, **plan.settings), BoardRow, run)
+
+
 def board_row(setup: Setup, grid: Grid, scale: float) -> Query[BoardRow]:
     def run() -> BoardRow:
         unsteered = predict(setup, grid.ask).compute()
-        interventions = [grid.intervention(k, scale) for k in range(min(MAX_TOP_K, len(grid.order)) + 1)]
-        points = []
-        for judgement in lazy.judging.judge_under_each(setup.runner, encode_ask(setup, grid.ask).row, interventions):
-            said = setup.tokenizer.spell(said_in(judgement))
-            point = _point(judgement.deciding.margin, said, judgement.is_right, watched_in(judgement, unsteered))
-            points.append(point._replace(contenders=_contenders(setup, judgement, unsteered)))
+        ks = range(min(MAX_TOP_K, len(grid.order)) + 1)
+        points = _points(setup, grid.ask, [grid.intervention(k, scale) for k in ks])
         # Past the last component that is ranked, a larger k is the same plan.
         roles = _roles(encode_ask(setup, grid.ask).row, unsteered)
         return BoardRow(points + points[-1:] * (MAX_TOP_K + 1 - len(points)), roles)
@@ -172,14 +196,14 @@ def board_view(
     biases: Mapping[str, float],
     bias: float = 0.0,
 ) -> dict[str, Any]:
-    """All that `board.js` draws, apart from the rows. The third slider is at the share `bias` of the `biases`."""
+    """All that `board.js` draws, apart from the rows. The share `bias` of the `biases` is on."""
     texts = [text for _, text, _ in unsteered.candidates]
     return {
         "grid": grid.name(setup),
         "model": short_name(setup.name),
         "prompt": printable(grid.ask.prompt[-160:]),
         "candidates": list(map(visible, texts)),
-        "hasBiases": bool(biases),
+        "remedies": {"biases": ""} if biases else {},
         "biases": [biases.get(text, 0) for text in texts] if set(biases) <= set(texts) else None,
         "bias": bias,
         "expected": unsteered.expected and visible(unsteered.expected),
@@ -202,8 +226,3 @@ def drawable(point: Sequence[Any] | None) -> list[Any] | None:
 
 def drawable_rows(rows: Mapping[float, BoardRow]) -> dict[str, list[Any]]:
     return {f"{scale:.4f}": row.drawable for scale, row in rows.items()}
-
-
-def board_table(rows: Mapping[float, BoardRow]) -> pd.DataFrame:
-    cells = [(k, scale, *point[:3]) for scale, row in rows.items() for k, point in enumerate(row.points) if point]
-    return pd.DataFrame(cells, columns=["top_k", "scale", "margin", "says", "right"])

@@ -8,7 +8,7 @@ from rasteer_core.analyses.steer.controls import DRAWS, perplexity_cost, random_
 from rasteer_core.analyses.steer.evaluation import Evaluation, evaluate, most_common_answer
 from rasteer_core.analyses.steer.words import against_random
 from rasteer_core.dashboard.panels.factor_choice import crossed_with, second_factor_choice
-from rasteer_core.dashboard.panels.widgets import chart, heading, is_narrow, note, prose, table
+from rasteer_core.dashboard.panels.widgets import chart, heading, note, prose, table
 from rasteer_core.dashboard.state.visit import Visit
 from rasteer_core.intervention import Intervention
 from rasteer_core.method.steering import steer_top
@@ -17,8 +17,9 @@ from rasteer_core.teaching.glossary import GLOSSARY
 from rasteer_core.teaching.warming import nearest_on_grid
 from rasteer_core.text.documents import render
 
-_CHART_HEIGHT = 170
-_PHONE_CHART_HEIGHT = 280
+# In pixels. The legend has two lines above the bars.
+_CHART_HEIGHT = 310
+_LEGEND_HEIGHT = 52
 
 
 def accuracy_panel(visit: Visit) -> None:
@@ -58,7 +59,7 @@ def _nearest_warmed(visit: Visit) -> None:
     view = visit.view
     setup = visit.setup
     ranking = visit.ranking
-    if ranking is None or view.hand or view.bias or not view.k or view.rank != "reliability":
+    if ranking is None or view.hand or view.bias or view.readout or not view.k or view.rank != "reliability":
         return
     k, scale = nearest_on_grid(view.k, view.scale)
     plan = steer_top(ranking.of_kind(view.kind), k, scale)
@@ -78,22 +79,18 @@ def _result(visit: Visit, found: Evaluation, plan: Intervention, split: str) -> 
         query = random_control(setup, plan, split, DRAWS[split], by=found.by)
         random = visit.later("Steering random components", query)
     costs, has_all_costs = _costs(visit, plan) if plan and (random is not None or not plan.scales) else ([], False)
-    if has_all_costs and plan.scales and can_be_fitted(setup.task):
+    if has_all_costs and (plan.scales or plan.readout) and can_be_fitted(setup.task):
         biased = visit.later("Fitting token biases", token_biases(setup, split, by=found.by))
     with words:
-        sentences = [found.sentence]
-        if random is not None:
-            sentences.append(against_random(found.steered.mean, random, plan))
-        if biased:
-            sentences.append(against_biases(found, biased))
-        prose(" ".join(sentences))
+        prose(found.sentence)
     with bars:
         drawn = found.chart(random, biased)
-        height = _PHONE_CHART_HEIGHT if is_narrow() else _CHART_HEIGHT
         if not crossed_with(visit, _first_factor(visit)):
-            drawn.figure.update_layout(height=height, yaxis_title=None, font_size=12, margin={"t": 24, "b": 0})
+            drawn.figure.update_layout(height=_CHART_HEIGHT, yaxis_title=None, font_size=12, margin_t=_LEGEND_HEIGHT)
         chart(drawn, found.provenance)
     with numbers:
+        controls = [] if random is None else [against_random(found.steered.mean, random, plan)]
+        prose(" ".join([*controls, *([against_biases(found, biased)] if biased else [])]))
         if len(found.steered.subtasks) == 1 and found.measure == "top-1" and setup.task.split("train"):
             usual = most_common_answer(found.examples, found.unsteered)["accuracy"][0]
             note(f"Always giving the most common answer would score {usual:.1%}.")

@@ -6,6 +6,7 @@ import streamlit as st
 
 from rasteer_core.analyses.common.question import Ask
 from rasteer_core.analyses.explain.explanation import sensitivity
+from rasteer_core.analyses.explain.prediction import predict
 from rasteer_core.dashboard.panels.widgets import entry_box, heading, note, tip, what_they_do
 from rasteer_core.dashboard.state.visit import Visit
 from rasteer_core.errors import RasteerError
@@ -14,6 +15,8 @@ from rasteer_core.text.labels import plain_markdown
 MOST_BY_HAND = 3.0
 _SLIDERS = 12
 _SUGGESTIONS = 5
+# A margin nearer to 0 than this reads as a tie.
+_CLEAR_MARGIN = 0.05
 
 
 def component_field(visit: Visit, label: str, on_entry: Callable[[str], None]) -> None:
@@ -63,15 +66,26 @@ def _suggestions(visit: Visit, ask: Ask) -> None:
     if (found := visit.soon("Measuring sensitivity", sensitivity(visit.setup, ask))) is None:
         return
     heads = sorted((head for head in visit.setup.shape.all_heads() if head.name not in visit.view.hand), key=found.of)
-    for title, chosen, scale in (
-        ("Turn down: the most negative sensitivity", [head for head in heads if found.of(head) < 0], 0.5),
-        ("Turn up: the most positive sensitivity", [head for head in heads[::-1] if found.of(head) > 0], 1.5),
+    for title, chosen, scales in (
+        ("Turn down: the most negative sensitivity", [head for head in heads if found.of(head) < 0], (0.5, 0.25, 0.0)),
+        ("Turn up: the most positive sensitivity", [head for head in heads[::-1] if found.of(head) > 0], (1.5, 1.75, 2.0)),
     ):
         heading(title, "sensitivity")
         with st.container(horizontal=True):
             for head in chosen[:_SUGGESTIONS]:
                 label = f"{head.name} ({found.of(head):+.2f})"
-                st.button(label, help=_does(head.name), on_click=visit.set_by_hand, args=(head.name, scale))
+                if st.button(label, help=_does(head.name)):
+                    visit.set_by_hand(head.name, _past_a_tie(visit, ask, head.name, scales))
+                    st.rerun()
+
+
+def _past_a_tie(visit: Visit, ask: Ask, name: str, scales: tuple[float, ...]) -> float:
+    """The gentlest of the scales at which one answer clearly leads."""
+    for scale in scales:
+        steered = visit.now(predict(visit.setup, ask, visit.intervention.with_scales({name: scale})))
+        if steered is None or abs(steered.margin) >= _CLEAR_MARGIN:
+            return scale
+    return scales[0]
 
 
 def _does(name: str) -> str | None:

@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 # Someone who has stopped moving is reading, so they get their page however busy the server is.
 _READING_AFTER_SECONDS = 8
-_SLIDERS = ("k", "scale", "bias", "hand")
+_SLIDERS = ("k", "scale", "bias", "readout", "remedy", "hand")
 
 
 def following_moves(visit: Visit, draw: Callable[[], T]) -> T:

@@ -17,21 +17,23 @@ from rasteer_core.teaching.demo import demo_page
 from rasteer_core.text.labels import plain_markdown, short_name
 from rasteer_core.text.reading import decode_text
 
+# Enough for the read-out of a wide model.
+_MOST_MEGABYTES = 10
+
 
 def save_tool(visit: Visit, ask: Ask) -> None:
-    plan, setup = visit.plan, visit.setup
+    plan = visit.plan
+    setup = visit.setup
     left, right = st.columns(2, gap="large")
     with left:
         heading(f"The current plan changes {changed(visit.intervention)}", "plan")
         st.download_button("Save the plan", plan.to_json(), "plan.json", "application/json", on_click="ignore")
         if plan.biases and setup.weights.loaded:
-            note("For an inference server, these are its token biases by token id. They leave out any scales.")
+            note("For an inference server, these are its token biases by token id. They leave out the rest of the plan.")
             by_token = {setup.tokenizer.token_of(text): bias for text, bias in plan.biases.items()}
             st.code(json.dumps({"logit_bias": by_token}), "json", wrap_lines=True)
     with right:
-        st.file_uploader("Load a plan", key="plan file", on_change=_load, args=(visit,), max_upload_size=1)
-        if st.session_state.get("plan file") and (problem := st.session_state.get("plan problem")):
-            st.error(plain_markdown(problem))
+        _load_box(visit)
     with left:
         _demo(visit, ask)
     if visit.policy.restricted:
@@ -39,14 +41,26 @@ def save_tool(visit: Visit, ask: Ask) -> None:
     with right:
         folder = st.text_input("Export the steered model to a new folder", placeholder="~/gpt2-steered").strip()
         if folder:
-            exported = Query(f"export {setup} {plan} {folder}", lambda: None, partial(export, setup, plan, folder))
+            exported = Query(f"export {setup} {plan.intervention.settings} {folder}", lambda: None, partial(export, setup, plan, folder))
             if path := visit.later("Exporting", exported, button="Export", keep=True):
                 note(f"Wrote {path}. Plain transformers loads it.")
 
 
-def _load(visit: Visit) -> None:
+def _load_box(visit: Visit) -> None:
+    """A box cannot be emptied, so a new one takes its place once its file is no longer the plan."""
+    state = st.session_state
+    key = f"plan file {state.setdefault('plan boxes', 0)}"
+    if state.get(key) and not state.get("plan problem") and visit.view.origin != "loaded":
+        state["plan boxes"] += 1
+        key = f"plan file {state['plan boxes']}"
+    st.file_uploader("Load a plan", key=key, on_change=_load, args=(visit, key), max_upload_size=_MOST_MEGABYTES)
+    if state.get(key) and (problem := state.get("plan problem")):
+        st.error(plain_markdown(problem))
+
+
+def _load(visit: Visit, key: str) -> None:
     st.session_state["plan problem"] = None
-    if (upload := st.session_state["plan file"]) is None:
+    if (upload := st.session_state[key]) is None:
         return
     try:
         if upload.size > visit.policy.upload_bytes:

@@ -1,7 +1,10 @@
 """The strip above every page, which names the active plan and removes it."""
 
+from collections.abc import Container
+
 import streamlit as st
 
+from rasteer_core.dashboard.panels.fitted_remedies import FITTED, fit_if_missing, why_missing
 from rasteer_core.dashboard.panels.widgets import note, tip
 from rasteer_core.dashboard.state.view import NO_PLAN, View
 from rasteer_core.dashboard.state.visit import Visit
@@ -11,7 +14,7 @@ _NOUNS = {"heads": "head", "neurons": "neuron", "both": "component"}
 _MOST_NAMED = 3
 
 
-def plan_name(view: View, ranked: int) -> str:
+def plan_name(view: View, ranked: int, missing: Container[str] = ()) -> str:
     """Such as "Top 5 heads × 1.5". `ranked` is how many components the ranking has, or 0 before there is one."""
     parts = []
     if view.origin:
@@ -24,20 +27,25 @@ def plan_name(view: View, ranked: int) -> str:
         parts.append(f"{counted(len(view.hand), 'scale')} set by hand")
     elif not view.origin:
         parts += [f"{name} × {scale:.3g}" for name, scale in view.hand.items()]
-    whole_share = 1 if view.origin and view.biases else 0
-    name = listed(parts)
-    if view.bias != whole_share:
-        name += f"{', with ' if name else ''}token biases at {view.bias:.0%}"
+    strengths = []
+    for key, remedy in FITTED.items():
+        strength = getattr(view, remedy.strength)
+        is_brought = bool(view.origin and (view.biases if key == "biases" else view.vectors))
+        if strength != is_brought:
+            waits = " (off until the fit is done)" if key in missing else ""
+            strengths.append(f"{remedy.noun} at {strength:.0%}{waits}")
+    name = ", with ".join(filter(None, [listed(parts), listed(strengths)]))
     return name[:1].upper() + name[1:]
 
 
 def plan_strip(visit: Visit, is_used: bool) -> None:
     """It has the same height with no plan, so that nothing moves under a slider."""
     view = visit.view
+    missing = [name for name, each in FITTED.items() if getattr(view, each.strength) and why_missing(visit, name)]
     key = "plan-strip-on" if view.has_plan else "plan-strip"
     with st.container(horizontal=True, vertical_alignment="center", key=key):
         if view.has_plan:
-            name = plain_markdown(plan_name(view, len(visit.order)))
+            name = plain_markdown(plan_name(view, len(visit.order), missing))
             unused = "" if is_used else ", which this page does not use"
             st.markdown(f"Active plan: **{name}**{unused}", help=tip("plan", "top-k", "scale"), width="content")
             st.button("Remove the plan", on_click=visit.url.change, kwargs=dict(NO_PLAN), icon=":material/close:")
@@ -45,3 +53,6 @@ def plan_strip(visit: Visit, is_used: bool) -> None:
             st.markdown(f"**The plan was removed**, since it was made for another {cause}.")
         else:
             note("No plan is active: the model is as it was trained.")
+    with st.container():
+        for name in missing if is_used else ():
+            fit_if_missing(visit, name)

@@ -10,6 +10,7 @@ from rasteer_core.analyses.common.setup import Setup
 from rasteer_core.analyses.explain.board import share_of
 from rasteer_core.analyses.scan.ranking import Scoring
 from rasteer_core.analyses.scan.scan import can_be_scanned
+from rasteer_core.dashboard.panels.steer_tools import ABLATED_PROMPTS
 from rasteer_core.dashboard.panels.widgets import note
 from rasteer_core.dashboard.state.uploads import upload_source
 from rasteer_core.dashboard.state.view import UPLOAD_PREFIX, View
@@ -24,6 +25,7 @@ def plan_file(setup: Setup, view: View, scoring: Scoring) -> str:
     """The name stands for the plan, so a command can replace no file but one that holds the same plan."""
     settings = [repr(setup), asdict(scoring), view.k, view.scale, view.kind, view.rank, dict(view.hand)]
     settings += [share_of(view.biases, view.bias)] if view.bias else []
+    settings += [view.readout, view.vectors] if view.readout else []
     return f"plan-{digest(settings)[:8]}.json"
 
 
@@ -38,6 +40,20 @@ def _task_flags(setup: Setup, view: View) -> list[str]:
         flag = f"--{name.replace('_', '-')}"
         flags.append(flag if value is True else f"{flag}={columns_text(value) if name == 'columns' else value}")
     return flags
+
+
+def _needs_file(view: View) -> bool:
+    """`rasteer steer` makes only top-k plans."""
+    return bool(view.hand or view.bias or view.readout)
+
+
+def _readout_code(view: View, file: str) -> list[str]:
+    if view.vectors:
+        rows = [f"readout = Plan.load({file!r}).readout"]
+    else:
+        rows = ["fitted = study.fit(learn='readout').plan.readout"]
+        rows.append(f"readout = {{text: [{view.readout} * x for x in row] for text, row in fitted.items()}}")
+    return [*rows, "plan = Plan(plan.model, plan.scales, biases=plan.biases, readout=readout)"]
 
 
 def python_code(setup: Setup, view: View, scoring: Scoring, prompt: str) -> str:
@@ -55,9 +71,13 @@ def python_code(setup: Setup, view: View, scoring: Scoring, prompt: str) -> str:
         f"plan = study.{ranked}" if can_be_scanned(setup.task) else f"plan = Plan({setup.name!r})",
         *([f"plan = Plan(plan.model, {{**plan.scales, **{dict(view.hand)!r}}})"] if view.hand else []),
         *([f"plan = Plan(plan.model, plan.scales, biases={share_of(view.biases, view.bias)!r})"] if view.bias else []),
+        *(_readout_code(view, plan_file(setup, view, scoring)) if view.readout else []),
         f"print(study.explain({prompt!r}, plan, {pair}, scoring=scoring).sentence)",
         f"print(study.evaluate(plan, split={view.split!r}).table.to_string())",
     ]
+    if view.tool == "ablate" and view.ablate:
+        rows = f"split={view.split!r}, prompts={ABLATED_PROMPTS}"
+        lines.append(f"print(study.ablate({list(view.ablate)!r}, plan, {rows}).sentence)")
     if view.tool == "generate":
         lines.append(f"print(study.generate({prompt!r}, plan, max_new_tokens={view.tokens}, guard={view.guard}).text)")
     if view.tool == "fit":
@@ -68,7 +88,9 @@ def python_code(setup: Setup, view: View, scoring: Scoring, prompt: str) -> str:
 def commands(setup: Setup, view: View, scoring: Scoring, prompt: str) -> str:
     model = [setup.name, f"--dtype={setup.weights.dtype}", *([] if setup.bos else ["--no-bos"])]
     model += [f"--base={base}"] if (base := setup.weights.source.other_base) else []
-    task, plan, text = _task_flags(setup, view), f"--plan={plan_file(setup, view, scoring)}", f"--prompt={prompt}"
+    task = _task_flags(setup, view)
+    plan = f"--plan={plan_file(setup, view, scoring)}"
+    text = f"--prompt={prompt}"
     scored = [f"{_FLAGS[name]}={value}" if name in _FLAGS else "--no-gate" for name, value in scoring.changed().items()]
     pair = [f"--{name}={given}" for name in ("expect", "against") if (given := getattr(view, name))]
     top = [
@@ -79,9 +101,12 @@ def commands(setup: Setup, view: View, scoring: Scoring, prompt: str) -> str:
     ]
     top += [] if view.rank == "reliability" else [f"--ranking={view.rank}"]
     lines = [
-        ["steer", *model, *task, *scored, *([plan] if view.hand or view.bias else top), f"--split={view.split}"],
+        ["steer", *model, *task, *scored, *([plan] if _needs_file(view) else top), f"--split={view.split}"],
         ["explain", *model, *task, *scored, plan, text, *pair],
     ]
+    if view.tool == "ablate" and view.ablate:
+        rows = [f"--split={view.split}", f"--prompts={ABLATED_PROMPTS}"]
+        lines.append(["ablate", model[0], *view.ablate, *model[1:], *task, plan, *rows])
     if view.tool == "generate":
         lines.append(["generate", *model, plan, text, f"--max-new-tokens={view.tokens}", *["--guard"] * view.guard])
     if view.tool == "fit":
@@ -98,9 +123,9 @@ def reproduce(visit: Visit, prompt: str) -> None:
     view = replace(visit.view, biases=visit.whole_biases)
     with expander:
         st.code(python_code(visit.setup, view, visit.scoring, prompt), "python", wrap_lines=True)
-        if view.hand or view.bias:
+        if _needs_file(view):
             name = plan_file(visit.setup, view, visit.scoring)
-            st.download_button("Save the plan that the commands read", visit.plan.to_json(), name, on_click="ignore")
+            st.download_button("Save the plan that they read", visit.plan.to_json(), name, on_click="ignore")
         st.code(commands(visit.setup, view, visit.scoring, prompt), "bash", wrap_lines=True)
         note(
             "The page's address also holds the whole view. An uploaded task is read from its file, in the "

@@ -1,6 +1,5 @@
 """What stands around the board: its story, and the choice of what the sliders steer."""
 
-from functools import partial
 from typing import TypeVar
 
 import streamlit as st
@@ -8,17 +7,16 @@ import streamlit as st
 from rasteer_core.analyses.common.query import Query
 from rasteer_core.analyses.common.question import Ask
 from rasteer_core.analyses.effects.effects import effects
-from rasteer_core.analyses.explain.board import Grid, Point, board_table, whole_board
+from rasteer_core.analyses.explain.board import Point
 from rasteer_core.analyses.explain.line import has_open_brackets, line
 from rasteer_core.analyses.explain.prediction import Prediction
-from rasteer_core.analyses.fit.fit import fit
 from rasteer_core.analyses.steer.search import FULL, QUICK, best_setting
 from rasteer_core.components import KINDS
-from rasteer_core.dashboard.panels.steer_tools import start_fit
-from rasteer_core.dashboard.panels.widgets import csv_button, note, prose, tip
+from rasteer_core.dashboard.panels.fitted_remedies import UNFITTED, why_missing
+from rasteer_core.dashboard.panels.widgets import note, prose, tip
+from rasteer_core.dashboard.state.view import NO_PLAN
 from rasteer_core.dashboard.state.visit import Visit
 from rasteer_core.method.effects import EFFECTS
-from rasteer_core.method.recipe import Recipe
 from rasteer_core.teaching.story import broken_prompts, line_story
 
 T = TypeVar("T")
@@ -26,7 +24,8 @@ T = TypeVar("T")
 
 def story(visit: Visit, ask: Ask, unsteered: Prediction, current: Point) -> None:
     """On brackets: what becomes of the line, and the next thing to try."""
-    setup, plan = visit.setup, visit.intervention
+    setup = visit.setup
+    plan = visit.intervention
     if not has_open_brackets(ask.prompt):
         return
     row = st.container(horizontal=True, vertical_alignment="center")
@@ -48,11 +47,9 @@ def story(visit: Visit, ask: Ask, unsteered: Prediction, current: Point) -> None
         if before.balanced:
             for prompt in broken or ():
                 st.button("Try a line that breaks", on_click=visit.url.choose_prompt, args=(prompt,))
-        elif not current.right:
-            is_stored = fit(setup, Recipe()).stored() is not None
-            if is_stored or not visit.policy.restricted:
-                label = "Use the fitted plan" if is_stored else "Try a fitted plan"
-                st.button(label, on_click=start_fit, args=(visit,), help=tip("fitted plan"))
+        elif not current.right and visit.view.readout < 1 and why_missing(visit, "readout") in ("", UNFITTED):
+            alone = {**NO_PLAN, "readout": 1.0, "remedy": "readout"}
+            st.button("Try the read-out", on_click=visit.url.change, kwargs=alone)
 
 
 def _behind(visit: Visit, label: str, query: Query[T], for_a_class: bool = True) -> T | None:
@@ -62,18 +59,15 @@ def _behind(visit: Visit, label: str, query: Query[T], for_a_class: bool = True)
     return visit.later(label, query, button=None, essential=True)
 
 
-def plan_controls(visit: Visit, ask: Ask) -> None:
-    view, setup = visit.view, visit.setup
+def top_k_controls(visit: Visit) -> None:
+    view = visit.view
+    setup = visit.setup
     with st.container(horizontal=True, vertical_alignment="bottom"):
         st.selectbox("Steer", width=130, **visit.url.bind_choice("kind", KINDS))
         ranks = ["reliability", *(each for each in EFFECTS if each != "patching" or setup.task.has_counterfactuals)]
         chosen = visit.url.bind_choice("rank", dict.fromkeys([*ranks, view.rank]))
         st.selectbox("Ranked by", width=150, help=tip("reliable", "patching", "sensitivity", "direct effect"), **chosen)
         _best_setting_button(visit)
-        grid = Grid(ask, visit.order, view.hand)
-        provenance = setup.provenance("board", grid.settings())
-        if grid.order and (rows := whole_board(setup, grid).stored()):
-            csv_button("margin-map", partial(board_table, rows), provenance, "board")
     if st.session_state.get("nothing beats unsteered") == view:
         st.info("None of the settings that were tried beats the unsteered model on the dev prompts, so top-k is 0.")
     if view.rank != "reliability":
@@ -87,7 +81,7 @@ def plan_controls(visit: Visit, ask: Ask) -> None:
 def _best_setting_button(visit: Visit) -> None:
     setup = visit.setup
     # The search is of top-k plans alone, so scales set by hand would make its choice one that it never measured.
-    if not visit.order or visit.view.hand or visit.view.bias or not setup.weights.loaded:
+    if not visit.order or visit.view.hand or visit.view.bias or visit.view.readout or not setup.weights.loaded:
         return
     on_gpu = not setup.runner.on_cpu and not visit.policy.restricted
     label = "Set the best top-k and scale for the dev prompts" + ("" if on_gpu else " (quick)")

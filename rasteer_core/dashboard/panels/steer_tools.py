@@ -1,9 +1,10 @@
-"""The continuation and the fit."""
+"""The continuation, the ablation and the fit."""
 
 from collections.abc import Callable
 
 import streamlit as st
 
+from rasteer_core.analyses.ablate.ablation import ablate
 from rasteer_core.analyses.common.question import Ask
 from rasteer_core.analyses.fit.fit import LABEL, Fit, fit, fit_sentence
 from rasteer_core.analyses.steer.continuation import marked_continuation
@@ -14,6 +15,10 @@ from rasteer_core.dashboard.state.visit import Visit
 from rasteer_core.engine.progress import publish
 from rasteer_core.method.recipe import LEARNED, Recipe
 from rasteer_core.text.documents import render
+from rasteer_core.text.labels import counted
+
+ABLATED_PROMPTS = 120
+_OFFERED = 5
 
 
 def generate_tool(visit: Visit, ask: Ask) -> None:
@@ -34,6 +39,33 @@ def _texts(generation: Generation) -> None:
     sides = {"Unsteered": generation.unsteered_pieces, "Steered": generation.pieces}
     marked = {side: marked_continuation(generation.prompt, pieces) for side, pieces in sides.items()}
     st.html(render("continuations", generation=generation, sides=marked))
+
+
+def ablate_tool(visit: Visit, _: Ask) -> None:
+    setup = visit.setup
+    chosen = list(visit.view.ablate)
+    controls, outcome = st.columns([1, 2], gap="medium")
+
+    def choose(names: list[str]) -> None:
+        visit.url.change(ablate=tuple(names))
+
+    with controls:
+        options = list(dict.fromkeys([*chosen, *(head.name for head in setup.shape.all_heads())]))
+        bound = visit.url.bindings.arguments("ablate", chosen, choose)
+        st.multiselect("Heads to ablate", options, chosen, placeholder="Such as L9H10", **bound)
+        if top := [component.name for component in visit.order[: visit.view.k or _OFFERED]]:
+            st.button(f"Take the top {counted(len(top), 'component')}", on_click=choose, args=(top,))
+        note(
+            "To ablate a head is to hold its output at its mean over the training prompts, so that it says nothing "
+            "about this prompt. Heads matter if losing them does more harm than losing as many random ones."
+        )
+    if not chosen:
+        return
+    query = ablate(setup, chosen, prompts=ABLATED_PROMPTS, split=visit.view.split, steering=visit.intervention)
+    with outcome:
+        if found := visit.later("Ablating", query):
+            prose(found.sentence)
+            chart(found.charts()["accuracy"](), found.provenance)
 
 
 def start_fit(visit: Visit) -> None:
@@ -81,7 +113,7 @@ def _fit_settings(visit: Visit, total: int) -> None:
     with st.container(horizontal=True):
         st.selectbox("Learn", help=tip("scale", "token bias"), **visit.url.bind_choice("learn", LEARNED))
         heads = visit.url.bind("heads", min(visit.view.heads or total, total))
-        st.number_input(f"Most heads, of {total}", 1, total, disabled=visit.view.learn == "biases", **heads)
+        st.number_input(f"Most heads, of {total}", 1, total, disabled=visit.view.learn in ("biases", "readout"), **heads)
     label = "Most rise in perplexity, in %"
     st.number_input(label, 0.1, 100.0, step=1.0, help=tip("perplexity"), **visit.url.bind("cost"))
 

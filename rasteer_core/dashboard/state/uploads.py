@@ -1,4 +1,4 @@
-"""Uploaded tasks, under names that a link can use."""
+"""Uploaded tasks and read-outs, under names that a link can use."""
 
 import threading
 from dataclasses import astuple
@@ -9,6 +9,7 @@ from cachetools import LRUCache
 from rasteer_core.dashboard.state.view import UPLOAD_PREFIX
 from rasteer_core.engine.store.cache import digest, open_store
 from rasteer_core.errors import RasteerError
+from rasteer_core.intervention import Readout
 from rasteer_core.tasks.registry import load_task
 from rasteer_core.tasks.task import Example, Task
 
@@ -32,6 +33,17 @@ def keep_upload(task: Task, options: dict[str, Any] | None = None) -> str:
     with _lock:
         _latest[name] = open_store().put(name, kept)
     return name
+
+
+def keep_readout(readout: Readout) -> str:
+    name = digest(dict(readout))[:16]
+    open_store().put(f"readout-{name}", {"rows": dict(readout)})
+    return name
+
+
+def find_readout(name: str) -> Readout:
+    """Empty if this server does not have it."""
+    return (open_store().get(f"readout-{name}", dict) or {}).get("rows", {})
 
 
 def _kept(name: str) -> dict[str, Any]:

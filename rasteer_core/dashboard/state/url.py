@@ -20,7 +20,8 @@ def _fingerprint(prompt: str | None) -> str:
 
 class UrlState:
     def __init__(self, first_model: str) -> None:
-        self._first_model, self.bindings = first_model, Bindings()
+        self._first_model = first_model
+        self.bindings = Bindings()
         self.view, self.notices = self._view_in_url()
         # The page goes to its top whenever this grows.
         self.scrolls = 0
@@ -33,7 +34,7 @@ class UrlState:
         old = self.view
         changed = {name for name, value in values.items() if value != getattr(old, name)}
         follows: dict[str, Any] = {}
-        if changed & {"hand", "biases"}:
+        if changed & {"hand", "biases", "vectors"}:
             follows["origin"] = None
         for name in ("expect", "against"):
             if name in values:
@@ -43,6 +44,7 @@ class UrlState:
                 follows[f"{name}_for"] = "" if typed_for == _fingerprint(values["prompt"]) else typed_for
         if changed & {"model", "base"}:
             changed.add("model")
+            follows["ablate"] = ()
             follows |= {"base": None, "component": None, "heads": None, "reader": None, "guesses": ""}
             # The opening prompt is the model's own, and what was expected of it goes with it.
             follows |= _NOTHING_EXPECTED if old.prompt is None else {}
@@ -59,7 +61,7 @@ class UrlState:
             follows |= {"query": None, "key": None}
         switched = [name for name in ("model", "task") if name in changed]
         if switched:
-            follows |= {**NO_PLAN, "neurons": 1, "edge": None}
+            follows |= {**NO_PLAN, "remedy": "top-k", "neurons": 1, "edge": None}
         self.plan_removed_by = switched[0] if switched and old.has_plan else None
         self.view = replace(old, **follows | values)
         self.notices = []
@@ -76,7 +78,8 @@ class UrlState:
 
     def bind_choice(self, name: str, options: Iterable[str | None], shown: Any = ...) -> dict[str, Any]:
         """The same for a select box or radio buttons."""
-        bound, listed = self.bind(name, shown), list(options)
+        bound = self.bind(name, shown)
+        listed = list(options)
         return {"options": listed, "index": listed.index(bound.pop("value")), **bound}
 
     def bind_pills(self, name: str, options: Iterable[str | int], shown: Any = ...) -> dict[str, Any]:

@@ -35,6 +35,7 @@ SHOWS = {
 TOOLS = {
     "prompts": "Fixed and broken",
     "hand": "By hand",
+    "ablate": "Ablate",
     "generate": "Continuation",
     "fit": "Fit a plan",
     "save": "Save and share",
@@ -44,7 +45,16 @@ COLOURS = {"accuracy": "Accuracy", "type": "Type"}
 LENS_CELLS = {"token": "The top token", "rank": "The expected token's rank"}
 CIRCUITS = {"tokens": "Between tokens", "heads": "Between heads"}
 ORIGINS = ("fitted", "loaded")
-NO_PLAN: Mapping[str, Any] = {"k": 0, "hand": {}, "bias": 0.0, "biases": {}, "origin": None}
+REMEDIES = ("top-k", "biases", "readout")
+NO_PLAN: Mapping[str, Any] = {
+    "k": 0,
+    "hand": {},
+    "bias": 0.0,
+    "biases": {},
+    "readout": 0.0,
+    "vectors": None,
+    "origin": None,
+}
 
 
 def _one_of(*choices: str) -> Callable[[str], str]:
@@ -81,6 +91,16 @@ def _task(text: str) -> str:
 def _scales(text: str) -> dict[str, float]:
     pairs = [part.partition("x") for part in text.split("_") if part]
     return {Component.parse(name).name: _number(float, 0, MAX_SCALE)(scale) for name, _, scale in pairs}
+
+
+def _components(text: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(Component.parse(name).name for name in text.split("_")))
+
+
+def _digest(text: str) -> str:
+    if not re.fullmatch("[0-9a-f]{16}", text):
+        raise ValueError("it must be the name that this server gave to a read-out")
+    return text
 
 
 def _route(text: str) -> str:
@@ -123,6 +143,11 @@ class View:
     # The share of the token biases that is on. Without any of its own, they are those fitted on the task.
     bias: float = _setting(0.0, _number(float, 0, 1))
     biases: Mapping[str, float] = _setting({}, lambda text: checked_biases(json.loads(text)))
+    # The same for a read-out. One of its own is too long for a link, so `vectors` names it on this server.
+    readout: float = _setting(0.0, _number(float, 0, 1))
+    vectors: str | None = _setting(None, _digest)
+    # Whose sliders the board shows. Those of the others stay where they are.
+    remedy: str = _setting("top-k", _one_of(*REMEDIES))
     # Where the scales in `hand` and the biases came from, if they were not set one by one.
     origin: str | None = _setting(None, _one_of(*ORIGINS))
     metric: str = _setting("f1", _one_of(*METRICS))
@@ -169,6 +194,7 @@ class View:
     split: str = _setting("dev", _one_of("dev", "test"))
     # The map is on the board, so with it no tool is open.
     tool: str = _setting("map", _one_of("map", *TOOLS))
+    ablate: tuple[str, ...] = _setting((), _components)
     tokens: int = _setting(12, _number(int, 1, 128))
     guard: bool = _setting(False, _flag)
     heads: int | None = _setting(None, _number(int, 1, 10**5))
@@ -187,10 +213,17 @@ class View:
 
     @property
     def has_plan(self) -> bool:
-        return bool((self.k and self.scale > 1) or self.hand or self.bias)
+        return bool((self.k and self.scale > 1) or self.hand or self.bias or self.readout)
+
+    @property
+    def usual_remedy(self) -> str:
+        """The one that a link opens on, unless it says otherwise."""
+        if self.readout or self.vectors:
+            return "readout"
+        return "biases" if self.bias or self.biases else "top-k"
 
     def recipe(self, all_heads: int) -> Recipe:
-        is_limited = self.heads and self.heads < all_heads and self.learn != "biases"
+        is_limited = self.heads and self.heads < all_heads and self.learn in ("scales", "both")
         return Recipe(max_heads=self.heads if is_limited else None, max_cost=self.cost / 100, learn=self.learn)
 
     def scoring(self, has_f1: bool) -> Scoring:
@@ -211,7 +244,7 @@ def to_query(view: View) -> dict[str, str]:
         return str(int(value) if isinstance(value, bool) else value)
 
     # A link with an edge opens on the heads, unless it says otherwise.
-    usual = vars(View(between="heads" if view.edges or view.edge else "tokens"))
+    usual = vars(View(between="heads" if view.edges or view.edge else "tokens", remedy=view.usual_remedy))
     return {name: text(name, value) for name, value in vars(view).items() if value != usual[name]}
 
 
@@ -230,4 +263,5 @@ def from_query(query: Mapping[str, str]) -> tuple[View, list[str]]:
     values["more"] = tuple(dict.fromkeys([*values.get("more", ()), *opened]))
     if "between" not in query and values.keys() & {"edges", "edge"}:
         values["between"] = "heads"
+    values.setdefault("remedy", View(**values).usual_remedy)
     return View(**values), notices

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import streamlit as st
@@ -11,7 +12,7 @@ from rasteer_core.analyses.common.question import Ask, ask_for
 from rasteer_core.analyses.common.setup import Setup
 from rasteer_core.analyses.effects.effects import Effects, effects
 from rasteer_core.analyses.explain.board import MAX_TOP_K, share_of
-from rasteer_core.analyses.fit.fit import BIASES_ALONE, fit
+from rasteer_core.analyses.fit.fit import BIASES_ALONE, READOUT, fit
 from rasteer_core.analyses.scan.ranking import Ranking, Scoring
 from rasteer_core.analyses.scan.scan import Scan, scan
 from rasteer_core.analyses.steer.evaluation import opening_example
@@ -20,9 +21,10 @@ from rasteer_core.dashboard.state.jobs import Jobs
 from rasteer_core.dashboard.state.open_model import OpenModel
 from rasteer_core.dashboard.state.person import current_person
 from rasteer_core.dashboard.state.policy import server_policy
+from rasteer_core.dashboard.state.uploads import find_readout, keep_readout
 from rasteer_core.dashboard.state.url import UrlState
 from rasteer_core.dashboard.state.view import View
-from rasteer_core.intervention import Intervention
+from rasteer_core.intervention import UNSTEERED, Intervention, Readout
 from rasteer_core.plan import Plan
 from rasteer_core.tasks.task import Example
 from rasteer_core.text.labels import plain_markdown
@@ -39,7 +41,8 @@ def current_visit() -> "Visit":
 
 class Visit:
     def __init__(self) -> None:
-        self.policy, self.person = server_policy(), current_person()
+        self.policy = server_policy()
+        self.person = current_person()
         self.jobs = Jobs(self.person)
         self.url = UrlState(self.policy.first_model)
         self.model = OpenModel(self.url, self.jobs, self.policy)
@@ -116,29 +119,40 @@ class Visit:
 
     @property
     def whole_biases(self) -> Mapping[str, float]:
-        """What the third slider gives a share of."""
+        """What the biases' slider gives a share of."""
         fitted = None if self.view.biases else fit(self.setup, BIASES_ALONE).stored()
         return fitted.biases if fitted else self.view.biases
 
     @property
+    def whole_readout(self) -> Readout:
+        if self.view.vectors:
+            return find_readout(self.view.vectors)
+        fitted = fit(self.setup, READOUT).stored()
+        return fitted.intervention.readout if fitted else {}
+
+    @property
     def plan(self) -> Plan:
         """The sliders' plan, with the scales set by hand on top."""
-        view, top = self.view, Plan(self.setup.name)
+        view = self.view
+        top = Plan(self.setup.name)
         if view.k and (by_effect := self._ranked_effects):
             top = by_effect.top(view.k, view.scale, view.kind, view.rank)
         elif view.k and view.rank == "reliability" and (ranking := self.ranking):
             top = ranking.top(view.k, view.scale, view.kind)
-        if not (view.hand or view.bias):
+        if not (view.hand or view.bias or view.readout):
             return top
-        biases = share_of(self.whole_biases, view.bias)
-        plan = Plan(self.setup.name, {**top.scales, **view.hand}, self.setup.provenance("by hand", {}), biases=biases)
-        is_adopted = self.adopted and (self.adopted.scales, self.adopted.biases) == (plan.scales, plan.biases)
-        return self.adopted if self.adopted and is_adopted else plan
+        plan = Plan(
+            self.setup.name,
+            {**top.scales, **view.hand},
+            self.setup.provenance("by hand", {}),
+            biases=share_of(self.whole_biases, view.bias),
+            readout=UNSTEERED.with_readout(self.whole_readout, view.readout).readout if view.readout else {},
+        )
+        return self.adopted if self.adopted and replace(self.adopted, model=plan.model) == plan else plan
 
     @property
     def intervention(self) -> Intervention:
-        plan = self.plan
-        return Intervention(plan.changes, biases=dict(plan.biases))
+        return self.plan.intervention
 
     def set_by_hand(self, name: str, scale: float | None) -> None:
         """Give a component a scale of its own, at the front of the list; None takes it away again."""
@@ -155,8 +169,16 @@ class Visit:
     def adopt(self, plan: Plan, origin: str) -> None:
         self.setup.intervention_of(plan)
         self.adopted = plan
-        bias = 1.0 if plan.biases else 0.0
-        self.url.change(k=0, hand=dict(plan.scales), biases=dict(plan.biases), bias=bias, origin=origin)
+        self.url.change(
+            k=0,
+            hand=dict(plan.scales),
+            biases=dict(plan.biases),
+            bias=float(bool(plan.biases)),
+            vectors=keep_readout(plan.readout) if plan.readout else None,
+            readout=float(bool(plan.readout)),
+            origin=origin,
+        )
+        self.url.change(remedy=self.view.usual_remedy)
         self.url.scrolls += 1
 
     def ask(self, prompt: str) -> Ask:

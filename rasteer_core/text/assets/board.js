@@ -7,6 +7,12 @@ const MAX_K = 60, SCALE_STEPS = 20, SETTINGS = (MAX_K + 1) * (SCALE_STEPS + 1);
 const FULL_MARGIN = 2;
 // Clicks on a head turn it up, then down, and then let it go.
 const UP = 2, DOWN = 0.5;
+const SLIDERS = ["k", "scale", "bias", "readout"], STRENGTH_STEPS = 20;
+// The remedies beside top-k: each one's slider, its name in a sentence, and what it does.
+const FITTED = {
+  biases: ["bias", "token biases", "adds a fixed number to each answer's logit"],
+  readout: ["readout", "the read-out", "changes how the last layer is turned into each answer's logit"],
+};
 
 const rgba = (colour, alpha) => `rgba(${colour}, ${alpha})`;
 const signed = (value, reach) => rgba(value > 0 ? FOR : AGAINST, 0.15 + 0.85 * Math.min(1, Math.abs(value) / reach));
@@ -27,6 +33,16 @@ function chip(token) {
   const made = element("span", { className: "chip" }, token);
   made.dataset.count = /^([()[\]{}])\1+$/.test(token) ? token.length : "";
   return made;
+}
+
+function download(name, href) {
+  element("a", { href, download: name }).click();
+}
+
+// As `text/tables.py` writes it: a spreadsheet must take no text for a formula.
+function csvCell(value) {
+  if (typeof value !== "string") return value ?? "";
+  return `"${/^ *[=+@\t\r-]/.test(value) ? "'" : ""}${value.replaceAll('"', '""')}"`;
 }
 
 // Fill a container with a cell for each head, the last layer at the top. Gives the cells by name.
@@ -78,13 +94,15 @@ function headline(view, point, steered) {
 }
 
 class Board {
-  // `onRelease` gets {k, scale, bias, hand}. With `fixedHeads`, heads cannot be set by hand.
+  // `onRelease` gets the sliders, the open `remedy` and `hand`. With `fixedHeads`, heads cannot be set by hand.
   constructor(root, onRelease, fixedHeads = false) {
     this.find = (selector) => root.querySelector(selector);
     this.fixedHeads = fixedHeads;
-    Object.assign(this, { rows: {}, known: 0, right: 0 });
-    this.release = () => onRelease({ k: this.k, scale: this.scale, bias: this.bias, hand: this.hand });
-    for (const name of ["k", "scale", "bias"]) {
+    Object.assign(this, { rows: {}, known: 0, right: 0, remedy: "top-k" });
+    this.all = (selector) => root.querySelectorAll(selector);
+    this.release = () => onRelease(Object.fromEntries([...SLIDERS, "remedy", "hand"].map((name) => [name, this[name]])));
+    for (const tab of this.all(".remedies button")) tab.onclick = () => { this.move({ remedy: tab.value }); this.release(); };
+    for (const name of SLIDERS) {
       const input = this.find(`[name=${name}]`);
       input.oninput = () => this.move({ [name]: Number(input.value) });
       input.onchange = () => { this.dragging = false; this.release(); };
@@ -93,24 +111,35 @@ class Board {
     }
     this.listenToMap(this.find(".map"));
     this.find(".heads").onkeydown = (event) => this.moveFocus(event);
-    this.find(".save").onclick = () => this.saveMap();
+    this.find(".png").onclick = () => this.saveMap();
+    this.find(".csv").onclick = () => this.saveTable();
     this.find(".hint").textContent = fixedHeads ? "" : " · click one";
   }
 
   // `keepSliders` is for a view that answers an earlier move than the last.
   show(view, keepSliders = false) {
     const before = this.view;
-    this.view = view;
+    this.view = view = { readout: 0, file: `${view.model}-margin-map`, ...view };
     if (before?.grid !== view.grid) this.build(before);
     if (!before || !(keepSliders || this.dragging)) {
-      Object.assign(this, { k: view.k, scale: view.scale, bias: view.bias, hand: view.hand });
+      Object.assign(this, { hand: view.hand, remedy: view.remedy ?? this.remedy });
+      for (const name of SLIDERS) this[name] = view[name];
     }
     for (const input of [this.find("[name=k]"), this.find("[name=scale]")]) input.disabled = !view.order.length;
-    this.find("[name=bias]").disabled = !view.hasBiases;
-    this.find("small.bias").textContent = view.hasBiases ? "share of the fitted boosts" : "none are fitted yet";
+    // `view.remedies` has those that are offered, each with the reason if it cannot be turned on.
+    this.find(".remedies").hidden = !Object.keys(view.remedies).length;
+    for (const [remedy, [name, , does]] of Object.entries(FITTED)) {
+      this.find(`[value=${remedy}]`).hidden = !(remedy in view.remedies);
+      this.find(`[name=${name}]`).disabled = !this.has(remedy);
+      this.find(`small.${name}`).textContent = view.remedies[remedy] || does;
+    }
     this.find("small.k").textContent = `how many ${this.noun(view.order)}s are turned up`;
     this.find("small.margin").textContent = view.unsteered[2] === null ? "its top token's lead" : "the right token's lead";
     this.move({});
+  }
+
+  has(remedy) {
+    return this.view.remedies[remedy] === "";
   }
 
   showRows(rows) {
@@ -120,7 +149,7 @@ class Board {
   }
 
   drawMap() {
-    this.mappedBias = this.bias;
+    this.mapped = `${this.bias} ${this.readout}`;
     const canvas = Object.assign(this.find("canvas"), { width: MAX_K + 1, height: SCALE_STEPS + 1 });
     const pen = canvas.getContext("2d");
     this.known = this.right = 0;
@@ -138,21 +167,51 @@ class Board {
     }
   }
 
-  onGrid(k, scale) {
-    if (this.bias && this.view.hasBiases) {
+  // The rows hold the view's read-out, and no biases.
+  onGrid(k, scale, bias = this.bias) {
+    if (this.readout !== this.view.readout) return undefined;
+    if (bias && this.has("biases")) {
       const row = k && scale !== 1 ? this.rows[scale.toFixed(4)] : Object.values(this.rows)[0];
-      const point = row?.[scale === 1 ? 0 : k], biases = this.view.biases?.map((whole) => this.bias * whole);
+      const point = row?.[scale === 1 ? 0 : k], biases = this.view.biases?.map((whole) => bias * whole);
       return point?.[4] && biases ? biased(point, row.at(-1), this.view.candidates, biases) : undefined;
     }
     if (k && scale !== 1) return this.rows[scale.toFixed(4)]?.[k];
-    return Object.keys(this.view.hand).length ? Object.values(this.rows)[0]?.[0] : this.view.unsteered;
+    const isSteered = Object.keys(this.view.hand).length || (this.readout && this.has("readout"));
+    return isSteered ? Object.values(this.rows)[0]?.[0] : this.view.unsteered;
+  }
+
+  // The point with the open remedy at this strength, and all else as it is.
+  atStrength(share) {
+    const view = this.view, [moved] = FITTED[this.remedy];
+    const isSame = view.remedy === this.remedy && SLIDERS.every((name) => name === moved || this[name] === view[name]);
+    if (isSame && view.strengths) return view.strengths[Math.round(share * STRENGTH_STEPS)];
+    return moved === "bias" ? this.onGrid(this.k, this.scale, share) : undefined;
+  }
+
+  // Gives the line for under the board.
+  drawCurve() {
+    const points = Array.from({ length: STRENGTH_STEPS + 1 }, (_, step) => this.atStrength(step / STRENGTH_STEPS));
+    const reach = Math.max(FULL_MARGIN, ...points.map((point) => Math.ceil(Math.abs(point?.[0] ?? 0))));
+    const chosen = Math.round(this[FITTED[this.remedy][0]] * STRENGTH_STEPS);
+    this.find(".lowest").textContent = `−${reach}`;
+    this.find(".highest").textContent = `+${reach}`;
+    this.find(".curve").replaceChildren(...points.map((point, step) => {
+      const margin = point?.[0] ?? 0, colour = rgba(margin > 0 ? FOR : AGAINST, 1);
+      const style = `${margin > 0 ? "bottom" : "top"}: 50%; height: ${50 * Math.abs(margin) / reach}%; background: ${colour}`;
+      return element("span", { className: step === chosen ? "chosen" : "" }, element("i", { style }));
+    }));
+    if (!this.has(this.remedy)) return "";
+    if (!points.every(Boolean)) return "Some strengths are pending.";
+    const right = points.filter((point) => point[2]).length;
+    const judged = points[0][2] === null ? "" : ` The model is right at ${right || "none"} of these ${points.length} strengths.`;
+    return `This remedy is ours, not the paper's.${judged}`;
   }
 
   get point() {
     const view = this.view;
     if (JSON.stringify(this.hand) !== JSON.stringify(view.hand)) return undefined;
-    const isAtView = this.k === view.k && this.scale === view.scale && this.bias === view.bias;
-    return isAtView ? view.current ?? undefined : this.onGrid(this.k, this.scale);
+    if (SLIDERS.every((name) => this[name] === view[name])) return view.current ?? undefined;
+    return this.remedy in FITTED ? this.atStrength(this[FITTED[this.remedy][0]]) : this.onGrid(this.k, this.scale);
   }
 
   build(before) {
@@ -178,12 +237,16 @@ class Board {
 
   move(change) {
     Object.assign(this, change);
-    if (this.mappedBias !== this.bias) this.drawMap();
+    if (this.mapped !== `${this.bias} ${this.readout}`) this.drawMap();
     const { k, scale, point } = this, [margin, said, , shares] = point ?? [];
-    this.find("[name=k]").value = k;
-    this.find("[name=scale]").value = scale;
-    this.find("[name=bias]").value = this.bias;
-    this.find("b.bias").textContent = `${Math.round(100 * this.bias)}%`;
+    for (const name of SLIDERS) this.find(`[name=${name}]`).value = this[name];
+    for (const part of this.all("[data-for]")) part.hidden = !part.dataset.for.includes(this.remedy);
+    for (const tab of this.all(".remedies button")) tab.ariaPressed = tab.value === this.remedy;
+    this.find("[value=top-k] b").textContent = k && scale > 1 ? "on" : "";
+    for (const [remedy, [name]] of Object.entries(FITTED)) {
+      this.find(`b.${name}`).textContent = `${Math.round(100 * this[name])}%`;
+      this.find(`[value=${remedy}] b`).textContent = this[name] && this.has(remedy) ? "on" : "";
+    }
     this.find("b.k").textContent = k || (this.origin ? "off" : 0);
     this.find("b.scale").textContent = `× ${scale.toFixed(2)}`;
     this.find("output").textContent = point ? `${margin < 0 ? "" : "+"}${margin.toFixed(3)}` : "pending";
@@ -198,7 +261,7 @@ class Board {
     });
     const top = this.view.order.slice(0, k);
     this.lightHeads(new Set(top));
-    this.find(".status span").textContent = this.status(top);
+    this.find(".status span").textContent = this.remedy in FITTED ? this.drawCurve() : this.status(top);
     const steered = this.steered(top), advice = steered ? "" : ` ${this.advice()}`;
     this.find(".said").classList.toggle("steered", Boolean(steered));
     this.find(".lead").replaceChildren(element("span", {}, ...headline(this.view, point, steered), advice));
@@ -216,15 +279,18 @@ class Board {
 
   steered(top) {
     const scales = { ...Object.fromEntries(top.map((name) => [name, this.scale])), ...this.hand };
-    const names = Object.keys(scales).filter((name) => scales[name] !== 1), isBiased = this.bias && this.view.hasBiases;
-    if (!names.length && !isBiased) return "";
+    const names = Object.keys(scales).filter((name) => scales[name] !== 1);
+    const on = Object.entries(FITTED).filter(([remedy, [name]]) => this[name] && this.has(remedy));
+    const fitted = on.map(([, [, noun]]) => noun).join(" and ");
+    if (!names.length && !fitted) return "";
     if (this.origin && !this.k) return `The ${this.origin} plan`;
-    if (!names.length) return "Adding token biases";
-    return `Steering ${names.length} ${this.noun(names)}${names.length > 1 ? "s" : ""}${isBiased ? " with token biases" : ""}`;
+    if (!names.length) return `Adding ${fitted}`;
+    return `Steering ${names.length} ${this.noun(names)}${names.length > 1 ? "s" : ""}${fitted && ` with ${fitted}`}`;
   }
 
   // What would make the sliders change something.
   advice() {
+    if (this.remedy in FITTED) return this.has(this.remedy) ? "Raise the slider to steer it." : "";
     if (!this.view.order.length) return this.view.unranked ?? "";
     if (this.view.unsteered[2] === false && this.known === SETTINGS && !this.right) return "No top-k mends it.";
     if (this.k && this.scale > 1) return "Those are set to × 1 by hand.";
@@ -303,9 +369,25 @@ class Board {
     const labels = [
       [`The margin of ${this.view.model}: blue above 0, orange below, full at ±${FULL_MARGIN}, white if pending`, 90, 30],
       [this.view.prompt.replaceAll("\n", "↵").slice(-90), 90, 60],
+      [`Token biases ${Math.round(100 * this.bias)}%, read-out ${Math.round(100 * this.readout)}%`, 90, 552],
       ["× 2", 50, 100], ["Scale", 30, 295], ["× 1", 50, 498], ["0", 92, 528], ["Top-k", 550, 528], [MAX_K, 1044, 528],
     ];
     for (const label of labels) pen.fillText(...label);
-    element("a", { href: image.toDataURL(), download: `${this.view.model}-margin-map.png` }).click();
+    download(`${this.view.file}.png`, image.toDataURL());
+  }
+
+  // From the points that the map is drawn from, so that the two cannot differ.
+  saveTable() {
+    const table = [["top_k", "scale", "token_biases", "readout", "margin", "says", "right", "provenance"]];
+    for (let step = 0; step <= SCALE_STEPS; step++) {
+      for (let k = 0; k <= MAX_K; k++) {
+        const scale = Number((1 + step / SCALE_STEPS).toFixed(2)), point = this.onGrid(k, scale);
+        if (!point) continue;
+        const source = table.length === 1 ? JSON.stringify(this.view.provenance) : null;
+        table.push([k, scale, this.bias, this.readout, Number(point[0].toFixed(4)), point[1], point[2], source]);
+      }
+    }
+    const text = table.map((row) => `${row.map(csvCell).join(",")}\n`).join("");
+    download(`${this.view.file}.csv`, `data:text/csv;charset=utf-8,${encodeURIComponent(`\ufeff${text}`)}`);
   }
 }
