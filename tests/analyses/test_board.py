@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from rasteer_core.analyses.common.question import Ask
-from rasteer_core.analyses.explain.board import Grid, board_row, point_of, stored_rows
+from rasteer_core.analyses.explain.board import Grid, board_row, point_of, stored_rows, strength_row
 from rasteer_core.analyses.explain.prediction import predict
 from rasteer_core.analyses.steer.evaluation import opening_example
 from rasteer_core.intervention import Intervention
@@ -25,6 +25,19 @@ def test_a_row_equals_single_forwards(study, setup):
         alone = point_of(predict(setup, grid.ask, Intervention(plan.changes)).compute())
         assert row[k][1:3] == alone[1:3]
         assert [row[k][0], *row[k][3]] == pytest.approx([alone.margin, *alone.shares], abs=1.1e-3)
+
+
+@pytest.mark.parametrize("remedy", ["biases", "readout"])
+def test_each_strength_equals_a_single_forward_and_leaves_the_rest_of_the_plan_alone(setup, remedy):
+    def plan(biases=1.0, readout=1.0):
+        rows = {"))": [readout * (place % 3 - 1) for place in range(32)]}
+        return Plan(setup.name, {"L0H1": 2}, biases={"))": biases}, readout=rows).intervention
+
+    ask = Ask(PROMPT, "))")
+    margins = [point[0] for point in strength_row(setup, ask, plan(), remedy).compute().points]
+    alone = [predict(setup, ask, plan(**{remedy: share})).compute().margin for share in (0, 0.35, 1)]
+    assert len(set(margins)) == 21
+    assert [margins[0], margins[7], margins[20]] == pytest.approx(alone, abs=1e-3)
 
 
 def test_a_released_map_of_margins_is_drawn_where_there_are_no_weights(rasteer):

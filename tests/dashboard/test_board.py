@@ -1,13 +1,16 @@
 """The steering board, on the page and in the demo's file, against real forwards of plain transformers."""
 
+import json
 from itertools import product
 
 import numpy as np
+import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
 from rasteer_core.analyses.common.question import Ask
 from rasteer_core.analyses.scan.ranking import Scoring
+from rasteer_core.plan import Plan
 from rasteer_core.study import setup_of
 from rasteer_core.teaching.demo import demo_page
 from rasteer_core.text.documents import asset
@@ -144,14 +147,63 @@ def test_the_headline_follows_the_two_answers(browser):
             assert ("which is right" in sentence) == (not differs and (is_right if steered else was_right) is True)
 
 
-def test_sliders_accuracy_controls_cost_and_a_tool_share_one_screen(visit):
-    page = visit("/steer?k=2&tool=generate")
-    page.set_viewport_size({"width": 1366, "height": 768})
-    expect_words(page, "2 random")
+def test_the_prompt_the_sliders_and_tall_bars_share_a_small_screen(visit):
+    page = visit("/steer?k=2")
+    page.set_viewport_size({"width": 1280, "height": 720})
+    expect_words(page, "Token biases alone")
     settle(page)
-    for shown in (".board", ".st-key-accuracy [data-testid=stPlotlyChart]", ".costs"):
+    for shown in (".board", ".st-key-accuracy [data-testid=stPlotlyChart]", ".st-key-steered-prompt textarea"):
         expect(current(page.locator(shown))).to_be_in_viewport(ratio=0.99)
-    expect(current(page.locator(".piece"))).to_be_in_viewport()
+    plot = current(page.locator(".st-key-accuracy .js-plotly-plot"))
+    assert plot.evaluate("plot => plot._fullLayout._size.h / 1.04") >= 180
+    assert plot.locator(".legend .scrollbar").evaluate("bar => bar.getBBox().height") == 0
+    page.set_viewport_size({"width": 1024, "height": 720})
+    expect(page.locator("header").get_by_role("link", name="Learn")).to_be_in_viewport(ratio=1)
+
+
+def test_a_loaded_readout_follows_a_drag_is_in_the_maps_csv_and_goes_with_its_file(
+    visit, served, model, ranking, tmp_path
+):
+    study = served(model)[0]
+    vector = np.cos(np.arange(32))
+
+    def true_margin(k, strength, bias):
+        plan = Plan(model, ranking.top(k, 1.5).scales, biases={"))": bias}, readout={"))": strength * vector})
+        return study.explain("f(g(1", plan).margin
+
+    Plan(model, biases={"))": 2.0}, readout={"))": vector}).save(tmp_path / "mine.json")
+    page = visit("/steer?tool=save&prompt=f(g(1", HEAR_SLOWLY)
+    page.locator("input[type=file]").set_input_files(tmp_path / "mine.json")
+    expect_words(page, "of these 21 strengths")
+    expect(slider(page, "Top-k")).to_be_hidden()
+    page.evaluate("pause()")
+    drag(page, "Read-out", 0.5, release=False)
+    assert abs(true_margin(0, 0.5, 2) - true_margin(0, 1, 2)) > 0.01
+    expect_margin(page, true_margin(0, 0.5, 2))
+    page.evaluate("resume()")
+    page.mouse.up()
+    expect_words(page, "The loaded plan, with the read-out at 50%")
+
+    role(page, "button", name="Top-k", exact=True).click()
+    expect_words(page, "at all 1,281 settings")
+    with page.expect_download() as saved:
+        page.locator(".board .csv").click()
+    table = pd.read_csv(saved.value.path())
+    assert table.query("top_k == 3 and scale == 1.5")["margin"].item() == pytest.approx(
+        true_margin(3, 0.5, 2), abs=1e-3
+    )
+    assert json.loads(table["provenance"][0])["settings"].keys() >= {"biases", "readout"}
+
+    expect_words(page, "mine.json")
+    role(page, "button", name="Remove the plan").click()
+    expect(page.get_by_text("mine.json")).to_have_count(0)
+
+
+def test_no_text_in_the_maps_csv_is_a_formula(browser):
+    with browser.new_page() as page:
+        page.add_script_tag(content=asset("board.js"))
+        cells = page.evaluate("cells => cells.map(csvCell)", ["=1", " -x", 'a",', -1.5, None])
+        assert cells == ['"\'=1"', '"\' -x"', '"a"","', -1.5, ""]
 
 
 def test_heads_turned_down_differ_in_colour_from_heads_turned_up(visit):

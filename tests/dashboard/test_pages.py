@@ -423,9 +423,14 @@ def test_what_was_expected_of_another_prompt_is_marked_until_it_is_cleared(show)
 
 
 def test_trying_a_fitted_plan_runs_the_fit_and_makes_it_the_plan(show, tiny, monkeypatch):
-    for module in ("state.view", "panels.steer_tools", "panels.steer_controls"):
+    for module in ("state.view", "panels.steer_tools"):
         monkeypatch.setattr(f"rasteer_core.dashboard.{module}.Recipe", partial(Recipe, steps=4))
-    visit = click(show("steer"), "Try a fitted plan").session_state["visit"]
+    monkeypatch.setattr("streamlit.switch_page", lambda page: None)
+    app = click(show("explain"), "Try a fitted plan")
+    steer = AppTest.from_function(script, args=(str(PAGES / "steer.py"),), default_timeout=60)
+    for name in ("visit", "fit to try", "start the fit"):
+        steer.session_state[name] = app.session_state[name]
+    visit = settled(steer).session_state["visit"]
     assert (visit.view.tool, visit.view.origin) == ("fit", "fitted")
     assert visit.plan.scales == Study(tiny()).fit(steps=4).scales
 

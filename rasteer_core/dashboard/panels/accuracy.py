@@ -18,8 +18,9 @@ from rasteer_core.teaching.warming import nearest_on_grid
 from rasteer_core.text.documents import render
 
 # In pixels. The legend has two lines above the bars.
-_CHART_HEIGHT = 310
+_CHART_HEIGHT = 330
 _LEGEND_HEIGHT = 52
+_SHORT_NAMES = {"Random components": "Random", "Token biases alone": "Biases alone"}
 
 
 def accuracy_panel(visit: Visit) -> None:
@@ -27,7 +28,7 @@ def accuracy_panel(visit: Visit) -> None:
     plan = visit.intervention
     split = visit.view.split
     with st.container(horizontal=True, vertical_alignment="center", key="accuracy-heading"):
-        heading(f"Accuracy on the {split} prompts", "accuracy", "top-1", "forced choice", "split", "95% interval")
+        heading(f"Accuracy on {split}", "accuracy", "top-1", "forced choice", "split", "95% interval")
         other, label = ("test", "Report on test") if split == "dev" else ("dev", "Back to dev")
         st.button(label, on_click=visit.url.change, kwargs={"split": other})
     with st.container():
@@ -87,6 +88,7 @@ def _result(visit: Visit, found: Evaluation, plan: Intervention, split: str) -> 
         drawn = found.chart(random, biased)
         if not crossed_with(visit, _first_factor(visit)):
             drawn.figure.update_layout(height=_CHART_HEIGHT, yaxis_title=None, font_size=12, margin_t=_LEGEND_HEIGHT)
+            drawn.figure.for_each_trace(lambda bars: bars.update(name=_SHORT_NAMES.get(bars.name, bars.name)))
         chart(drawn, found.provenance)
     with numbers:
         controls = [] if random is None else [against_random(found.steered.mean, random, plan)]
@@ -107,7 +109,7 @@ def _costs(visit: Visit, plan: Intervention) -> tuple[list[tuple[str, str, str]]
     if cost is None:
         return [], False
     costs = [
-        (f"Cost: surprise at {row.text} (perplexity)", f"{row.change:+.1%}", GLOSSARY["perplexity"])
+        (f"Cost: surprise at {row.text} (perplexity)", f"{row.change:+z.1%}", GLOSSARY["perplexity"])
         for row in cost.itertuples()
     ]
     if not closes_brackets(visit.setup.task):

@@ -68,7 +68,11 @@ def _suggestions(visit: Visit, ask: Ask) -> None:
     heads = sorted((head for head in visit.setup.shape.all_heads() if head.name not in visit.view.hand), key=found.of)
     for title, chosen, scales in (
         ("Turn down: the most negative sensitivity", [head for head in heads if found.of(head) < 0], (0.5, 0.25, 0.0)),
-        ("Turn up: the most positive sensitivity", [head for head in heads[::-1] if found.of(head) > 0], (1.5, 1.75, 2.0)),
+        (
+            "Turn up: the most positive sensitivity",
+            [head for head in heads[::-1] if found.of(head) > 0],
+            (1.5, 1.75, 2.0),
+        ),
     ):
         heading(title, "sensitivity")
         with st.container(horizontal=True):

@@ -29,7 +29,9 @@ def save_tool(visit: Visit, ask: Ask) -> None:
         heading(f"The current plan changes {changed(visit.intervention)}", "plan")
         st.download_button("Save the plan", plan.to_json(), "plan.json", "application/json", on_click="ignore")
         if plan.biases and setup.weights.loaded:
-            note("For an inference server, these are its token biases by token id. They leave out the rest of the plan.")
+            note(
+                "For an inference server, these are its token biases by token id. They leave out the rest of the plan."
+            )
             by_token = {setup.tokenizer.token_of(text): bias for text, bias in plan.biases.items()}
             st.code(json.dumps({"logit_bias": by_token}), "json", wrap_lines=True)
     with right:
@@ -41,7 +43,11 @@ def save_tool(visit: Visit, ask: Ask) -> None:
     with right:
         folder = st.text_input("Export the steered model to a new folder", placeholder="~/gpt2-steered").strip()
         if folder:
-            exported = Query(f"export {setup} {plan.intervention.settings} {folder}", lambda: None, partial(export, setup, plan, folder))
+            exported = Query(
+                f"export {setup} {plan.intervention.settings} {folder}",
+                lambda: None,
+                partial(export, setup, plan, folder),
+            )
             if path := visit.later("Exporting", exported, button="Export", keep=True):
                 note(f"Wrote {path}. Plain transformers loads it.")
 

@@ -113,7 +113,9 @@ def _fit_settings(visit: Visit, total: int) -> None:
     with st.container(horizontal=True):
         st.selectbox("Learn", help=tip("scale", "token bias"), **visit.url.bind_choice("learn", LEARNED))
         heads = visit.url.bind("heads", min(visit.view.heads or total, total))
-        st.number_input(f"Most heads, of {total}", 1, total, disabled=visit.view.learn in ("biases", "readout"), **heads)
+        st.number_input(
+            f"Most heads, of {total}", 1, total, disabled=visit.view.learn in ("biases", "readout"), **heads
+        )
     label = "Most rise in perplexity, in %"
     st.number_input(label, 0.1, 100.0, step=1.0, help=tip("perplexity"), **visit.url.bind("cost"))
 
