@@ -17,12 +17,14 @@ VIEWS = {
     "explain": "?",
     "components": "components?",
     "mechanism": "mechanism?",
-    "circuit": "circuit?task=counting",
+    "circuit": "circuit?",
+    "graph": "circuit?task=counting&between=heads",
     "steer": "steer?k=5",
+    "readout": "steer?readout=1",
     "experiments": "experiments?",
     "learn": "learn?",
 }
-SIZES = ((1366, 768), (1024, 768), (390, 844))
+SIZES = ((1280, 720), (1024, 768), (390, 844))
 Theme = Literal["light", "dark"]
 THEMES: tuple[Theme, ...] = ("light", "dark")
 

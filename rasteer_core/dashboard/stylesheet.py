@@ -10,7 +10,7 @@ STYLE = f"""<style>
 /* Streamlit leaves a replaced widget in view while it has the focus, which `display: none` would take away. */
 [data-retained] {{ position: absolute !important; opacity: 0 !important; transition: none !important;
   pointer-events: none }}
-[class*="st-key-csv-chart"] {{ margin: -1.6rem 0 -.6rem; z-index: 1 }}
+[class*="st-key-csv-chart"] {{ margin: -1.2rem 0 -.6rem; z-index: 1; font-size: .875rem }}
 .js-plotly-plot :is(.xaxislayer-above, .yaxislayer-above, .infolayer, .barlayer, .heatmaplayer) text {{
   fill: currentColor !important; fill-opacity: 1 !important }}
 .js-plotly-plot .errorbar path {{ stroke: currentColor !important; stroke-opacity: .7 !important }}
