@@ -50,6 +50,13 @@ def test_a_head_names_the_token_that_it_reads(study):
     assert row.reads == seen.tokens[row.read_position]
 
 
+@pytest.mark.parametrize(("name", "measure"), [("L1N3", "its activation"), ("L1H1", "norm of its output")])
+def test_the_result_shows_its_examples_and_says_how_they_were_found(study, name, measure):
+    found = study.inspect(name)
+    assert found.summary()[1]["context"].tolist() == found.examples["context"].tolist()
+    assert "very little text" in repr(found) and measure in found.methods and "6 passages" in found.methods
+
+
 def test_the_command_gives_examples_and_says_how_little_text_there_is(rasteer, tiny, task_file):
     found = rasteer("inspect", tiny(), "L1N3", "--task", task_file)
     assert len(found["examples"]) == 9

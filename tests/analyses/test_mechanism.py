@@ -240,11 +240,19 @@ def test_the_sentence_names_a_weak_level_and_gives_a_small_samples_interval(tiny
     assert "100% (76–100%) of the time" in mechanism(setup_of(Study(tiny(), few))).compute().sentence
 
 
+def test_a_factor_that_was_asked_for_is_shown_and_is_in_the_methods(tiny):
+    setup = setup_of(Study(tiny(), kinds()))
+    whole, by_far = (mechanism(setup, by=by).compute() for by in (None, "far"))
+    assert by_far.summary()[1]["by far"].tolist() == ["0", "1"] and "each level of far" in by_far.methods
+    assert len(whole.summary()[1]) == 1 and "each level" not in whole.methods
+
+
 def test_accuracy_by_two_factors_is_a_heatmap_of_the_prompts(tiny):
     study = Study(tiny(), [row for row in kinds() if not (row["far"] and row["odd"])])
     found = study.evaluate(plan_for(study), by=["far", "odd"])
     naive = found.prompts.groupby(["far", "odd"])[["before", "after"]].mean()
     assert found.after == {f"{far}, {odd}": share for (far, odd), share in naive["after"].items()}
+    assert all("each combination of far and odd" in text for text in (found.sentence, found.methods))
     before, after = found.plot().data
     assert (before.type, after.type) == ("heatmap", "heatmap")
     np.testing.assert_equal(np.array(after.z, dtype=float), naive["after"].unstack().to_numpy())
@@ -332,7 +340,7 @@ def test_a_files_few_answers_are_paired_by_confusion(tiny, monkeypatch):
         (lambda study: study.mechanism(by="colour"), "subtask"),
         (lambda study: study.evaluate(by="colour"), "subtask"),
         (lambda study: study.inspect("MLP9"), "MLP9 does not exist"),
-        (lambda study: study.inspect("L1H1", "f(1", by="subtask"), "or else no prompt"),
+        (lambda study: study.inspect("L1H1", "f(1", by="subtask"), "`by` goes with none"),
     ],
 )
 def test_bad_input(study, call, message):

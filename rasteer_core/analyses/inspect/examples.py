@@ -60,7 +60,7 @@ class Firing(Result):
         count = sum(len(passage) for passages in self.tokens.values() for passage in passages)
         prose, code, task = (len(self.texts.get(source, ())) for source in (*GENRES, "task"))
         return (
-            f"These come from very little text, {count:,} tokens: {counted(prose, 'passage')} of Python's "
+            f"The examples come from very little text, {count:,} tokens: {counted(prose, 'passage')} of Python's "
             f"documentation, {code} of its library's code, and {counted(task, 'prompt')} of the task. On other text "
             "it may fire more, and for other reasons."
         )
@@ -129,6 +129,18 @@ class Profile(Tuning):
     examples: pd.DataFrame | None = None
     extent: str | None = None
     head_type: dict[str, float] | None = None
+
+    def summary(self) -> tuple[str, pd.DataFrame]:
+        if self.examples is None:
+            return super().summary()
+        sentence = f"{self.sentence} It fires most at the marked tokens. {self.extent}"
+        return sentence, self.examples[["source", "activation", "context"]].round(2)
+
+    def procedure(self) -> str:
+        if self.examples is None:
+            return super().procedure()
+        measure = "norm of its output" if "reads" in self.examples else "size of its activation"
+        return f"{super().procedure()} We ranked all tokens but the first by the {measure}. {self.extent}"
 
 
 @derived

@@ -105,9 +105,13 @@ class Tuning(Displayed):
             f"averaged its {logits}. Intervals are normal, at 95%."
         )
 
-    def summary(self) -> tuple[str, pd.DataFrame]:
+    @property
+    def logits(self) -> pd.DataFrame:
         wide = self.labelled.pivot_table("logit", "level", "token", sort=False).round(2).head(8)
-        return self.sentence, wide.rename_axis(index=self.by, columns=None).reset_index(allow_duplicates=True)
+        return wide.rename_axis(index=self.by, columns=None).reset_index(allow_duplicates=True)
+
+    def summary(self) -> tuple[str, pd.DataFrame]:
+        return self.sentence, self.logits
 
     def charts(self) -> Charts:
         named: Charts = {"tuning": lambda: figures.tuning_curves({self.name: self.labelled}, {}, self.by)}

@@ -147,12 +147,16 @@ class Mechanism(Displayed):
         return words.notes(self.survey, self.carrying)
 
     def procedure(self) -> str:
-        return words.procedure(self.survey, self.carrying)
+        return words.procedure(self.survey, self.carrying, self.by)
 
     def summary(self) -> tuple[str, pd.DataFrame]:
-        table = words.with_intervals(self.table.drop(columns="length_auc"))
+        levels = self.levels if self.by else None
+        return self.sentence, self.for_reading(self.table if levels is None else levels)
+
+    def for_reading(self, table: pd.DataFrame) -> pd.DataFrame:
         labels = {side: table[side].map(self.survey.label) for side in ("first", "second")}
-        return self.sentence, table.assign(**labels)
+        shown = words.with_intervals(table.drop(columns="length_auc", errors="ignore")).assign(**labels)
+        return shown.rename(columns={"level": f"by {self.by}"})
 
     def charts(self, number: int | None = None) -> Charts:
         number = self.leading if number is None else number
@@ -218,6 +222,6 @@ def mechanism(
     """`heads` are the scan's top ones. With None, what heads carry is left out, and one pass gives the rest."""
     before = (yield from mechanism(setup, UNSTEERED, answers, heads, by)) if intervention else None
     surveyed = yield from survey(setup, intervention, answers)
-    by = surveyed.settled(by)
+    surveyed.settled(by)  # so that an unknown factor is refused
     carried = None if heads is None else (yield from setup.if_possible(carrying(setup, intervention, answers, heads)))
     return Mechanism(surveyed, carried, heads or (), before, by)

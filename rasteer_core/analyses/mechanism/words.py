@@ -203,7 +203,7 @@ def notes(survey: Survey, carrying: Carrying | None) -> list[str]:
     return [how, *cautions, *survey.notes]
 
 
-def procedure(survey: Survey, carrying: Carrying | None) -> str:
+def procedure(survey: Survey, carrying: Carrying | None, by: str | None) -> str:
     pairs = listed([" against ".join(_names(survey, pair)) for pair in survey.pairs])
     kinds = "the prompts and on their counterfactuals" if survey.is_by_counterfactual else "each answer's prompts"
     words = (
@@ -213,6 +213,8 @@ def procedure(survey: Survey, carrying: Carrying | None) -> str:
         f"and the accuracy between the two answers (with Wilson's) were measured on "
         f"{_sizes(list(map(len, survey.held_out)))} test prompts of each kind."
     )
+    if by:
+        words += f" We repeated these within each level of {by}, with normal intervals for separation and prior."
     if carrying is None:
         return words
     return (

@@ -232,12 +232,18 @@ class Evaluation(Displayed):
         return table.join(factors.rename(columns=lambda name: f"{name} (factor)" if name in table else name))
 
     @property
+    def _group(self) -> str:
+        if both := two_factors(self.examples, self.by):
+            return f"combination of {' and '.join(both)}"
+        return f"level of {self.by}" if self.by else "sub-task"
+
+    @property
     def sentence(self) -> str:
         was = self.unsteered
         now = self.steered
         what = f"mean {accuracy_name(self.provenance['settings']['split'], self.measure)}"
         if self.by:
-            what += f", with each level of {self.by} counted equally,"
+            what += f", with each {self._group} counted equally,"
         is_forced = self.measure == FORCED_CHOICE
         if not self.is_steered:
             top1 = f" Top-1 accuracy is {was.by_top1().mean:.1%}." if is_forced else ""
@@ -273,12 +279,11 @@ class Evaluation(Displayed):
         rule = "greedy decoding gave every token of a right answer"
         if self.measure == FORCED_CHOICE:
             rule = "a right answer had a higher summed log-probability than every wrong one"
-        groups = f"each level of {self.by}" if self.by else "each sub-task"
         compared = " We compared the same prompts without and with the plan, by a sign test." if self.is_steered else ""
         return (
             f"We measured accuracy on {len(self.steered.correct):,} {'' if split == ALL else f'{split} '}prompts, "
             f"counting one as right where {rule}. Intervals are Wilson's at 95%, and the mean gives equal weight to "
-            f"{groups}.{compared}"
+            f"each {self._group}.{compared}"
         )
 
     def charts(self) -> Charts:

@@ -48,8 +48,8 @@ def _over_the_task(found: Profile) -> Output:
         for name in ("name", "by", "phrase", "explains", "head_type", "methods", "provenance")
     }
     fields |= {"tuning": records(found.tuning), "attends": records(found.attends), "examples": records(found.examples)}
-    sentence, logits = found.summary()
-    shown: list[str | pd.DataFrame] = [sentence, "Its lens logits, centred over the candidates:", logits]
+    logits = "for the right answer less the wrong one" if found.survey.is_signed else "centred over the candidates"
+    shown: list[str | pd.DataFrame] = [found.sentence, f"Its lens logits, {logits}:", found.logits]
     if found.attends is not None:
         shares = found.attends.pivot_table("share", "role", "level", sort=False).map("{:.0%}".format)
         shown += [f"Where it attends, by {found.by}:", shares.rename_axis(columns=None).reset_index()]

@@ -7,7 +7,7 @@ import pandas as pd
 
 from rasteer_core.analyses.mechanism.component_tuning import curve_table
 from rasteer_core.analyses.mechanism.mechanism import Mechanism
-from rasteer_core.analyses.mechanism.words import follows_sentence, with_intervals
+from rasteer_core.analyses.mechanism.words import follows_sentence
 from rasteer_core.cli.inputs import plan_of, scoring_of, study_of
 from rasteer_core.cli.output import Output, records
 
@@ -28,10 +28,9 @@ def run(arguments: Namespace) -> Output:
     )
     survey = result.survey
     factor = survey.settled(result.by)
-    shown: list[str | pd.DataFrame] = [*result.summary()]
+    shown: list[str | pd.DataFrame] = [result.sentence, result.for_reading(result.table)]
     if arguments.by and (levels := result.levels) is not None:
-        labels = {side: levels[side].map(survey.label) for side in ("first", "second")}
-        shown += [f"By {factor}:", with_intervals(levels).assign(**labels)]
+        shown += [f"By {factor}:", result.for_reading(levels)]
     shown.append(result.who(result.leading))
     if len(carriers := result.carriers_of(result.leading).head(_SHOWN_ROWS)):
         shown += [_LEGEND, carriers[["name", "real_carries", "separation", "prior", "does"]].round(3)]
