@@ -19,6 +19,8 @@ from rasteer_core.text.labels import quoted
 DECOY_LINE = 'print("a(b(c", 5'
 # What may stand in a decoy's place. A trace takes the first that keeps the number of tokens.
 _SIGNS = "-+*"
+# In characters.
+_LONG_WAY = 10
 
 
 def decoys_in(prompt: str) -> list[int]:
@@ -68,7 +70,7 @@ def what_it_does(prediction: Prediction) -> str:
         verdict = f"closes {abs(off)} too {'many' if off > 0 else 'few'}"
     else:
         verdict = "is right"
-    return f"With {depth} really open, the {says}, which {verdict}."
+    return f"With {depth} {'really open' if decoys_in(prediction.prompt) else 'open'}, the {says}, which {verdict}."
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ CHALLENGES = (
         lambda prompt: depth_of(prompt) == 1 and prompt != DECOY_LINE,
         1,
         without_decoys,
-        ("# see a(b(c\nprint(5", 'print("f(g(h(x", 5'),
+        ("# see a(b(c\nprint(5", 'x = len("a(b(c", 175', 'print("f(g(h(x", 5'),
     ),
     Challenge(
         "Make it close too few, with a «)» that closes nothing.",
@@ -101,7 +103,7 @@ CHALLENGES = (
     ),
     Challenge(
         "Make it close too few with no decoy, by putting a long way between the last «(» and the end.",
-        lambda prompt: not decoys_in(prompt),
+        lambda prompt: not decoys_in(prompt) and len(prompt) - len(without_distance(prompt)) >= _LONG_WAY,
         -1,
         without_distance,
         tuple(f"print(str({'a, b, c, d, ' * repeats}end=5" for repeats in (4, 8)),

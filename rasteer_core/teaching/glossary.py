@@ -80,7 +80,7 @@ GLOSSARY = {
     "outweighed": "The model tells the two kinds of prompt apart, and would be right more often without its prior.",
     "carries": "A head carries the separation that is lost when we freeze it, so that at the last token it gives "
     "its average output whatever the prompt.",
-    "probe": "A simple classifier that we train to read something from one layer. It shows what is there to be "
+    "probe": "A small, simple model that we train to read something from one layer. It shows what is there to be "
     "read, and not what the model uses.",
     "read-out": "The model's last step, which turns the last token's numbers into logits. The field calls it the "
     "unembedding.",

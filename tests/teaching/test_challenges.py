@@ -34,6 +34,7 @@ def sees_only_the_end(prompt):
         (counts_every_bracket, "no brackets", []),
         (sees_only_the_end, "f(g(a, b, c, d, 1", [2]),
         (sees_only_the_end, "f(g(1", []),
+        (sees_only_the_end, "f(g(ab, 1", []),
         # These are wrong with or without the trick.
         (lambda _: 2, "# a(b\nf(1", []),
         (lambda _: 1, "f(g(a, b, c, d, 1", []),

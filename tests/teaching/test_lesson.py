@@ -95,7 +95,7 @@ def test_only_an_unbroken_run_of_depths_is_given_by_its_ends():
     [
         (0, 3.0, "It falls", "Straight from", "for itself"),
         (1, 3.0, "It falls", "By way of the next", "the inner parenthesis, around layer 1"),
-        (2, 3.0, "It falls", "By way of another", "The count is gathered at"),
+        (2, 3.0, "It falls", "By way of another", "The count is mostly gathered at"),
         (1, -3.0, "It rises", "", "nothing to follow"),
         (1, 0.1, "It hardly moves", "", "nothing to follow"),
     ],
@@ -175,7 +175,7 @@ def test_the_lesson_says_where_gpt2_counts_why_it_fails_and_how_to_fool_it(gpt2_
     setup = setup_of(Study("openai-community/gpt2"))
     where = cause.where(setup).compute()
     assert re.search("inner parenthesis, around layer 4.* around layer 9", where.result)
-    assert re.search(r"first «\(», the model says «\)\)».*second «\(», the model says «\)»", where.detail)
+    assert re.search(r"first «\(», .* \+2\.4.* says «\)\)».*second «\(», .* -2\.4.* says «\)»", where.detail)
     lean = remedy.lean(setup).compute()
     assert "mostly moves the model's lean" in lean.result
     assert re.search(r"depth 3 .* towards «\)\)».* -0\.9\d about cancels a separation of (0\.9|1\.0)", lean.detail)

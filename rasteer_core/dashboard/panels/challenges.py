@@ -11,6 +11,9 @@ from rasteer_core.dashboard.panels.widgets import errors_shown, lead, note, pros
 from rasteer_core.dashboard.state.visit import Visit
 from rasteer_core.teaching.challenges import CHALLENGES, DECOY_LINE, decoys_in, line_routes, meets, what_it_does
 
+# More would bury the arc from a decoy.
+_ARCS = 4
+
 
 def challenges_panel(visit: Visit, setup: Setup) -> None:
     line = visit.view.line or DECOY_LINE
@@ -27,7 +30,8 @@ def challenges_panel(visit: Visit, setup: Setup) -> None:
         solved |= {place for place, is_met in enumerate(met) if is_met}
         for place, challenge in enumerate(CHALLENGES):
             prose(f"{'✓ Done.' if place in solved else '☐'} {challenge.task}")
-        note("A line counts only if the model gets it right once your trick is taken out.")
+        note("A line counts only if the model gets it right once your trick is taken out. If it would rather go on with "
+            "a comma, end on something that sounds final, such as end=5.")
         if line[-1].isspace():
             warnings(["The line ends in white space, which changes what comes next."])
         with right, errors_shown():
@@ -39,7 +43,7 @@ def _arcs(visit: Visit, setup: Setup, line: str) -> None:
     if isinstance(found, str):
         note("There are no arcs for this line. They need a “(” near its end that can be swapped for another sign.")
     elif found:
-        arcs_figure(found, lambda _: None)
+        arcs_figure(found, lambda _: None, _ARCS)
         if decoys_in(line) and not decoys_in(found.counterfactual):
             note("These are the routes that the decoys change. An arc from a decoy means that it is being read.")
         else:

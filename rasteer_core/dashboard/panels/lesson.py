@@ -66,9 +66,9 @@ def step_panel(visit: Visit, setup: Setup, number: int, step: Step) -> None:
         _reading(step)
         lead(step.result, minor=True)
     elif is_revealed(visit, number):
+        _result(visit, setup, number, step)
         with st.expander("Read this step and its words again"):
             _reading(step)
-        _result(visit, setup, number, step)
     else:
         left, right = st.columns([3, 2], gap="medium")
         with left:

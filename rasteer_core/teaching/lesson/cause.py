@@ -12,6 +12,7 @@ from rasteer_core.analyses.explain.line import line
 from rasteer_core.analyses.explain.prediction import predict
 from rasteer_core.analyses.probe.finding import CONFOUNDED, NOT_READABLE, READ_BADLY, READ_WELL
 from rasteer_core.analyses.probe.probe import UNTRAINED, probe
+from rasteer_core.analyses.probe.readings import OUTPUT
 from rasteer_core.analyses.steer.evaluation import outcomes
 from rasteer_core.analyses.trace.counterfactuals import Change
 from rasteer_core.analyses.trace.routes import Routes
@@ -182,13 +183,16 @@ def where(setup: Setup) -> Derivation[Step]:
             f", around layer {np.average(gathering['layer'], weights=gathering['score']):.0f}" if len(gathering) else ""
         )
         moral = (
-            f"The count is gathered at {place}{when}. The last token reads it from there, around layer "
+            f"The count is mostly gathered at {place}{when}. The last token reads it from there, around layer "
             f"{arriving['layer'].iloc[0]:.0f}."
         )
     checks = []
     for position in dict.fromkeys([outer, source]):
         blocked = yield from answer(setup, found, [Route(position, last)])
-        checks.append(f"If the last token may not read {found.name(position)}, the model says {quoted(blocked.said)}.")
+        checks.append(
+            f"If the last token may not read {found.name(position)}, the margin is {blocked.margin:+.2f} and the model "
+            f"says {quoted(blocked.said)}."
+        )
     return Step(
         terms=terms,
         idea=idea,
@@ -198,8 +202,9 @@ def where(setup: Setup) -> Derivation[Step]:
         answer=options[way],
         result=moral,
         routes=found,
-        detail=f"Each arc is a route. A wider arc matters more, and a higher one acts in a later layer. Names such as "
-        f"L1H2 are the parts that do the reading. The arcs are estimates, so we check. {' '.join(checks)}",
+        detail="Each arc is a route. A wider arc matters more, and a higher one acts in a later layer. Names such as "
+        "L1H2 are the parts that do the reading. "
+        f"The arcs are estimates, so we check them against the real margin of {found.margin:+.2f}. {' '.join(checks)}",
         link=Link("Try other routes, on Circuit", "circuit", {"prompt": _first_prompt(setup), "bracket": outer}),
         why="Draw the strongest routes over the prompt. Where is the count made?",
         because=f"{moral} {found.sentence}",
@@ -212,7 +217,7 @@ def knowing(setup: Setup) -> Derivation[Step]:
     other = varied(setup)
     found = yield from probe(other)
     best = found.trained.best
-    options = ["Clearly better than the model's own answer", "No better, or only as a shortcut would"]
+    options = ["Clearly better than the model's own answer", "About as well, or worse"]
     checks = f"As a check, a probe that sees only the line's length gets {found.length:.0%}."
     if UNTRAINED in found.controls:
         checks += f" One that reads a model with no training gets {found.controls[UNTRAINED].accuracy:.0%}."
@@ -226,7 +231,7 @@ def knowing(setup: Setup) -> Derivation[Step]:
         prompts=[next(example.prompt for example in other.task.split("test") if example.answer == ")))")],
         question="How well does the probe name the depth, on lines that it has not seen?",
         options=options,
-        answer=options[found.finding != READ_BADLY],
+        answer=options[not best.beats(found.controls[OUTPUT])],
         result=f"After layer {found.layer}, the probe is right on {best.accuracy:.0%} of the lines, and the model's "
         f"own answer on {found.output:.0%}. {_HOLDS[found.finding]}",
         figures=[

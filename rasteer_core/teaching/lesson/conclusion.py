@@ -11,7 +11,7 @@ from rasteer_core.analyses.probe.finding import READ_BADLY
 from rasteer_core.analyses.probe.probe import probe
 from rasteer_core.analyses.steer.evaluation import outcomes
 from rasteer_core.intervention import UNSTEERED
-from rasteer_core.teaching.lesson.evidence import SCALE, TOP_K, failures, model_title, varied, why_it_fails
+from rasteer_core.teaching.lesson.evidence import SCALE, TOP_K, failures, model_title, varied
 from rasteer_core.teaching.lesson.figures import separation_against_prior
 from rasteer_core.teaching.lesson.step import Figure, Link, Step
 from rasteer_core.teaching.story import story_prompts
@@ -39,17 +39,14 @@ def conclusion(setup: Setup, steps: Sequence[Step]) -> Derivation[Conclusion]:
     pairs = (yield from survey(setup)).pairs
     finding = (yield from probe(varied(setup))).finding
     prompt = (yield from story_prompts(setup))[0]
-    # The first moral says only where it fails, so the reasons take its place.
-    where, *morals = [step.moral for step in steps if step.moral]
-    reasons = " ".join(why_it_fails(failure, pairs[failure.pair]) for failure in failed)
     by_depth = {f"Depth {len(pair.first)}<br>against {len(pair.second)}": pair for pair in pairs}
     steered = {"prompt": prompt, "k": TOP_K, "scale": SCALE, "split": "test"}
     return Conclusion(
         headline(model_title(setup), bool(failed), finding),
-        [reasons or where, *morals],
+        [step.moral for step in steps if step.moral],
         [
             Figure(
-                "Unsteered: what it knows, against its lean",
+                "Unsteered: the separation against the prior",
                 partial(separation_against_prior, by_depth),
                 "Up is towards more parentheses, and down towards fewer. The two bars add up to the average margin "
                 "at the greater depth. Where they cancel, the model gets about half of those prompts right.",

@@ -45,6 +45,12 @@ def accuracy_by_depth(series: Mapping[str, Iterable[float]]) -> Chart:
     return finish("accuracy-by-depth", figure, data, 320, top=50, yaxis=up, showlegend=len(series) > 1)
 
 
+def shortened(chart: Chart) -> Chart:
+    """So that a tall figure and its slider share a small screen."""
+    chart.figure.update_layout(height=545)
+    return chart
+
+
 def twin_margins(found: Routes) -> Chart:
     data = pd.DataFrame({"prompt": ["The prompt", "Its twin"], "margin": [found.margin, found.counterfactual_margin]})
     colours = [FOR if margin >= 0 else AGAINST for margin in data["margin"]]

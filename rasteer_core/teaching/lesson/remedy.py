@@ -21,7 +21,7 @@ from rasteer_core.teaching.lesson.evidence import (
     what_is_left,
     why_it_fails,
 )
-from rasteer_core.teaching.lesson.figures import accuracy_by_depth
+from rasteer_core.teaching.lesson.figures import accuracy_by_depth, shortened
 from rasteer_core.teaching.lesson.step import Figure, Link, Step
 from rasteer_core.text.labels import listed, quoted, token_label
 
@@ -52,8 +52,8 @@ def steering(setup: Setup) -> Derivation[Step]:
         question=f"We multiply what the best {TOP_K} heads pass on by {SCALE}. What happens on the test prompts?",
         options=options,
         answer=options[1 + comparison(run.steered, run.unsteered)],
-        result=f"The share that it gets right goes from {run.unsteered.mean:.0%} to {run.steered.mean:.0%}. "
-        f"Steered, it {what_is_left(run.steered)}.",
+        result=f"Over all depths, the share that it gets right goes from {run.unsteered.mean:.0%} to "
+        f"{run.steered.mean:.0%}. Steered, it {what_is_left(run.steered)}.",
         figures=[
             Figure(
                 "How often the model is right, unsteered and steered",
@@ -72,10 +72,10 @@ def steering(setup: Setup) -> Derivation[Step]:
 def lean(setup: Setup) -> Derivation[Step]:
     failed = failures((yield from outcomes(setup, UNSTEERED, "test")))
     number = failed[0].pair if failed else len(setup.task.answers) - 2
-    runs = {}
-    for side, plan in (("Unsteered", UNSTEERED), ("Steered", (yield from lesson_plan(setup)))):
-        surveyed = yield from survey(setup, plan)
-        runs[side] = (surveyed.pairs[number], surveyed.held_out[2 * number : 2 * number + 2])
+    unsteered = yield from survey(setup)
+    surveys = {"Unsteered": unsteered, "Steered": (yield from survey(setup, (yield from lesson_plan(setup))))}
+    runs = {side: (each.pairs[number], each.held_out[2 * number : 2 * number + 2]) for side, each in surveys.items()}
+    reasons = [why_it_fails(failure, unsteered.pairs[failure.pair]) for failure in failed]
     before, after = (pair for pair, _ in runs.values())
     works_by = plan_works_by(before, after)
     option, meaning = _CHANGES["both" if "both" in works_by else works_by.split()[-1]]
@@ -98,17 +98,17 @@ def lean(setup: Setup) -> Derivation[Step]:
         figures=[
             Figure(
                 "The two heaps: unsteered above, and steered below",
-                partial(two_distributions, runs, answers, kinds),
+                lambda: shortened(two_distributions(runs, answers, kinds)),
                 f"Each bar counts test prompts. Right of the grey line the model picks {quoted(before.first)}, and "
                 f"left of it {quoted(before.second)}. The share that is right is over both depths together.",
             )
         ],
-        detail=f"{moved} Now look at the unsteered heaps. {why_it_fails(failed[0], before)}" if failed else moved,
+        detail=f"{moved} Now look at the unsteered heaps. {reasons[0]}" if failed else moved,
         why="Drag the prior away. What changes in the picture, what does not, and what does that show?",
         because="Both heaps move alike, and the gap between them stays. Unsteered, the right one of the two answers "
         f"is picked {before.accuracy:.0%} of the time with the prior, and {before.accuracy_without_prior:.0%} without. "
         "Any gain comes with nothing new learned.",
-        moral=f"The paper's fix {meaning}.",
+        moral=" ".join([*reasons, f"The paper's fix {meaning}."]),
     )
 
 
@@ -131,10 +131,12 @@ def better_fix(setup: Setup) -> Derivation[Step]:
     if is_clear := comparison(runs[winner], runs[second]) > 0:
         moral = f"The best fix here is {names[winner]}. With it the model {what_is_left(runs[winner])}."
     unseen = yield from evaluate(varied(setup), plans[winner], "test", _UNSEEN)
+    before = unseen.unsteered.among_candidates().mean
+    after = unseen.steered.among_candidates().mean
     series = {"Unsteered": (yield from outcomes(setup, UNSTEERED, "test")), **runs}
     elsewhere = (
-        f"On the varied lines of step 5, which no fix was made for, the share that is right goes from "
-        f"{unseen.unsteered.mean:.0%} to {unseen.steered.mean:.0%} with {names[winner]}."
+        f"No fix was made for the varied lines that the probe read. On some of those, {names[winner]} would take the "
+        f"model's answer from {before:.0%} right to {after:.0%}."
     )
     return Step(
         terms=("token bias", "perplexity"),
@@ -155,5 +157,5 @@ def better_fix(setup: Setup) -> Derivation[Step]:
         why="What can a new read-out do that a token bias cannot? Is the winner a cure?",
         because="A token bias is the same on every prompt, so it cannot pull overlapping heaps apart. A read-out can "
         f"use more of what the numbers hold. A cure would have to hold on other lines too. {elsewhere}",
-        moral=f"{moral} On more varied lines it is right on {unseen.steered.mean:.0%}.",
+        moral=f"{moral} On more varied lines its answer is right on {after:.0%}.",
     )
