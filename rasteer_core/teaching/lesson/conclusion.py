@@ -40,7 +40,7 @@ def conclusion(setup: Setup, steps: Sequence[Step]) -> Derivation[Conclusion]:
     finding = (yield from probe(varied(setup))).finding
     prompt = (yield from story_prompts(setup))[0]
     by_depth = {f"Depth {len(pair.first)}<br>against {len(pair.second)}": pair for pair in pairs}
-    steered = {"prompt": prompt, "k": TOP_K, "scale": SCALE, "split": "test"}
+    on_test = {"prompt": prompt, "split": "test"}
     return Conclusion(
         headline(model_title(setup), bool(failed), finding),
         [step.moral for step in steps if step.moral],
@@ -55,6 +55,7 @@ def conclusion(setup: Setup, steps: Sequence[Step]) -> Derivation[Conclusion]:
         [
             Link("Who writes the prior, on Mechanism", "mechanism", {"pair": failed[0].pair + 1 if failed else None}),
             Link("One prompt taken apart, on Explain", "explain", {"prompt": prompt}),
-            Link("Try to mend it, on Steer", "steer", steered),
+            Link("Try to mend it, on Steer", "steer", on_test | {"k": TOP_K, "scale": SCALE}),
+            Link("The new read-out, on Steer", "steer", on_test | {"readout": 1.0, "remedy": "readout"}),
         ],
     )
