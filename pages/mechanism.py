@@ -124,9 +124,8 @@ def who_does_it(result: Mechanism, number: int, answers: Answers | None) -> Mech
             result = visit.later("Finding what heads carry", whole) or result
     prose(result.who(number))
     chart(result.charts(number)["parts"](), result.provenance, open_part)
-    marked = "★ marks the five heads that the scan ranks highest on this task. " if result.top_heads else ""
     carry = "A head can carry what it does not write, by passing it to later layers. " if result.carrying else ""
-    note(f"{marked}{carry}Click a bar to open it.")
+    note(f"{carry}Click a bar to open it.")
     return result
 
 

@@ -29,14 +29,14 @@ def stacked(figure: go.Figure, columns: int = 1) -> go.Figure:
     height = min(_PANEL_HEIGHT, layout["height"] * np.ptp(first.get("domain", (0, 1))) - _GAP)
     height = max(height, 22 * len(first.get("ticktext", ())) if layout["height"] > 400 else 0, _GAP)
     whole = -(-len(numbers) // columns) * (height + _GAP) - _GAP
-    titles = [note for note in layout.get("annotations", ()) if note.get("xref") == note.get("yref") == "paper"]
     for place, number in enumerate(numbers):
         across = layout[f"xaxis{number}"]
         up = layout[f"yaxis{number}"]
         row, column = divmod(place, columns)
         top = 1 - row * (height + _GAP) / whole
-        for title in titles:
-            if np.allclose((title["x"], title["y"]), (np.mean(across["domain"]), up["domain"][1])):
+        for title in layout.get("annotations", ()):
+            is_unmoved = title.get("xref") == title.get("yref") == "paper"
+            if is_unmoved and np.allclose((title["x"], title["y"]), (np.mean(across["domain"]), up["domain"][1])):
                 title.update(x=0.5, y=1, xref=f"x{number} domain", yref=f"y{number} domain")
         left = column * (1 + _BETWEEN) / columns
         across.update(domain=[left, min(1, left + (1 + _BETWEEN) / columns - _BETWEEN)], showticklabels=True)

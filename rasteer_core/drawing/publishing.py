@@ -23,14 +23,15 @@ _TALLEST = 9
 _PIXELS_AN_INCH = 144
 _DOTS_AN_INCH = {".svg": 96, ".pdf": 96, ".png": 300}
 # In pixels.
-_NARROWEST_PANEL = 220
+_NARROWEST_PANEL = 240
 _CAPTION_LETTER = 6.5
+_INK = "#31333F"
 _LINES = {"gridcolor": "#E6EAF1", "zerolinecolor": "#D5DAE5"}
 # The light page. Our scales are transparent at zero, so the background must be white.
 _LOOK = {
     "paper_bgcolor": "white",
     "plot_bgcolor": "white",
-    "font": {"family": "Source Sans Pro, Helvetica, Arial, sans-serif", "color": "#31333F"},
+    "font": {"family": "Source Sans Pro, Helvetica, Arial, sans-serif", "color": _INK},
     "xaxis": {**_LINES, "showgrid": False, "zeroline": False, "title": {"standoff": 6}},
     "yaxis": _LINES,
 }
@@ -39,7 +40,9 @@ _LOOK = {
 def standalone(chart: Chart, provenance: Mapping[str, Any]) -> go.Figure:
     """The figure as the page shows it, with its caption, whatever Plotly's default template is."""
     spec = captioned(chart, caption(chart.name, provenance)).to_dict()
-    return go.Figure(spec | {"layout": spec["layout"] | {"template": {"layout": _LOOK}}})
+    # Plotly takes a translucent cell for a dark one, and would write on it in white.
+    template = {"layout": _LOOK, "data": {"heatmap": [{"textfont": {"color": _INK}}]}}
+    return go.Figure(spec | {"layout": spec["layout"] | {"template": template}})
 
 
 def save_figure(figure: go.Figure, path: str | Path, width: float = COLUMN, height: float | None = None) -> Path:

@@ -286,4 +286,4 @@ def test_gpt2_on_three_and_four_brackets_and_on_the_indirect_object(gpt2):
     )
     assert set(names.heads(10, 14)["name"][:3]) == {"L8H10", "L8H6", "L7H9"}
     assert kept(names) == pytest.approx([0.22, 0.32, 0.99, 1.00], abs=0.01)
-    assert "reads the changed token directly" in names.sentence
+    assert "reads that changed token directly" in names.sentence

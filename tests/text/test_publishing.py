@@ -15,6 +15,8 @@ from rasteer_core import Plan
 from rasteer_core.analyses.effects.figures import against_reliability
 from rasteer_core.analyses.explain.figures import sources
 from rasteer_core.analyses.inspect.figures import attention
+from rasteer_core.analyses.mechanism.figures import carriers_and_writers, tuning_curves
+from rasteer_core.drawing.adapting import stacked
 from rasteer_core.drawing.publishing import save_figure, standalone
 from rasteer_core.drawing.style import signed_head_maps
 from rasteer_core.errors import RasteerError
@@ -38,9 +40,24 @@ def crowded_scatter():
     return against_reliability(table, table[["name"]].assign(kind="head", tag=TAGS[0], f1=0.5), "direct", "f1")
 
 
+def test_each_of_three_stacked_panels_keeps_its_title():
+    curve = pd.DataFrame({"level": ["a"], "token": "x", "logit": 1.0, "low": 0.0, "high": 2.0})
+    titles = stacked(tuning_curves(dict.fromkeys("ABC", curve), {}, "level").figure).layout.annotations
+    assert [title.yref for title in titles] == ["y domain", "y2 domain", "y3 domain"]
+
+
+def test_a_star_has_a_key():
+    parts = pd.DataFrame({"name": ["L0H0"], "real_carries": 1.0, "separation": 1.0, "prior": 1.0})
+    for is_top in (True, False):
+        shown = parts.assign(top_five=is_top)
+        keys = [trace.name for trace in carriers_and_writers(shown, shown, "ab").figure.data]
+        assert ("In the scan's top five" in keys) == is_top
+
+
 def test_a_plot_is_on_white_with_its_caption_and_its_largest_heads_named():
     layout = standalone(crowded_map(), {"model": "me/model", "task": "mine.csv"}).layout
     assert layout.template.layout.plot_bgcolor == layout.template.layout.paper_bgcolor == "white"
+    assert layout.template.data.heatmap[0].textfont.color == layout.template.layout.font.color
     assert layout.title.text == "M · model · mine.csv"
     assert [(note.text, note.x, note.y) for note in layout.annotations[1:3]] == [("L10H7", 7, 10), ("L9H9", 9, 9)]
     assert len(signed_head_maps("m", {"flat": np.ones((3, 3))}, "Effect").figure.layout.annotations) == 1

@@ -98,7 +98,8 @@ def two_distributions(
             {"method": "update", "label": f"{share:.0%}", "args": [{"y": counts}, {"annotations": headlines(share)}]}
         )
     tallest = max(max(counts) for step in steps for counts in step["args"][0]["y"])  # type: ignore[index]
-    figure.update_yaxes(title_text="Test prompts", range=[0, 1.05 * tallest], showgrid=False)
+    whole = 1 if tallest < 6 else None
+    figure.update_yaxes(title_text="Test prompts", range=[0, 1.05 * tallest], dtick=whole, showgrid=False)
     figure.update_xaxes(range=span, zeroline=False)
     figure.update_xaxes(title_text=f"◀ {second}  ·  margin in logits  ·  {first} ▶", row=len(runs))
     slider = {
@@ -158,6 +159,9 @@ def carriers_and_writers(carriers: pd.DataFrame, writers: pd.DataFrame, answers:
         ]
         figure.update_yaxes(**grid_axis(len(table), labels=labels) | {"range": [len(table) - 0.5, -0.5]}, **place)
         figure.update_xaxes(title_text=across, zeroline=True, zerolinecolor=RULE, **place)
+    if any(table["top_five"].any() for table, *_ in sides):
+        star = {"symbol": "star", "size": 10, "color": UNSTEERED}
+        figure.add_scatter(x=[None], y=[None], mode="markers", marker=star, name="In the scan's top five")
     data = pd.concat([table.assign(panel=title) for table, _, title, _ in sides])
     return finish("carriers-and-prior", figure, data, 430, top=64, showlegend=True)
 

@@ -265,9 +265,8 @@ class Evaluation(Displayed):
         steered = self.steered.table if self.is_steered else None
         if both := two_factors(self.examples, self.by):
             tables = {"Unsteered": self.unsteered.table} | ({} if steered is None else {"Steered": steered})
-            return accuracy_heatmap(
-                f"{split}-accuracy-by-two-factors", f"Accuracy, {self.measure}", tables, self.rows, both
-            )
+            name = f"accuracy-on-{split}-rows-by-two-factors"
+            return accuracy_heatmap(name, f"Accuracy, {self.measure}", tables, self.rows, both)
         chart = accuracy_bars(split, self.unsteered.table, steered, random, biased.steered.table if biased else None)
         chart.figure.layout.yaxis.title.text = f"{split.title()} accuracy, {self.measure}"
         if self.by:

@@ -172,7 +172,7 @@ class Routes(Displayed, Result):
         if self.changed == [last]:
             return f"The last token is itself the changed one, and gets {evidence} {whence}."
         if source in self.changed:
-            return f"The last token gets {evidence} {whence}: it reads the changed token directly."
+            return f"The last token gets {evidence} {whence}: it reads that changed token directly."
         share = self.direct / self.effect
         reads = "hardly reads" if abs(share) < _HARDLY else "also reads"
         against = ", to the opposite effect" if share <= -_HARDLY else ""
