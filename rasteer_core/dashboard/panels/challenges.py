@@ -30,8 +30,10 @@ def challenges_panel(visit: Visit, setup: Setup) -> None:
         solved |= {place for place, is_met in enumerate(met) if is_met}
         for place, challenge in enumerate(CHALLENGES):
             prose(f"{'✓ Done.' if place in solved else '☐'} {challenge.task}")
-        note("A line counts only if the model gets it right once your trick is taken out. If it would rather go on with "
-            "a comma, end on something that sounds final, such as end=5.")
+        note(
+            "A line counts only if the model gets it right once your trick is taken out. If it would rather go on with "
+            "a comma, end on something that sounds final, such as end=5."
+        )
         if line[-1].isspace():
             warnings(["The line ends in white space, which changes what comes next."])
         with right, errors_shown():

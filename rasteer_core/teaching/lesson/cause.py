@@ -228,7 +228,7 @@ def knowing(setup: Setup) -> Derivation[Step]:
         idea="A wrong answer can have two causes. The last token's numbers may not hold the depth. Or they hold it, "
         "and the read-out reads them badly. So we train a probe to name the depth from those numbers. We use more "
         "varied lines like this one, whose length does not give the depth away.",
-        prompts=[next(example.prompt for example in other.task.split("test") if example.answer == ")))")],
+        prompts=[other.task.split("test")[-1].prompt],
         question="How well does the probe name the depth, on lines that it has not seen?",
         options=options,
         answer=options[not best.beats(found.controls[OUTPUT])],

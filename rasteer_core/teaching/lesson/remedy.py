@@ -99,11 +99,11 @@ def lean(setup: Setup) -> Derivation[Step]:
             Figure(
                 "The two heaps: unsteered above, and steered below",
                 lambda: shortened(two_distributions(runs, answers, kinds)),
-                f"Each bar counts test prompts. Right of the grey line the model picks {quoted(before.first)}, and "
-                f"left of it {quoted(before.second)}. The share that is right is over both depths together.",
             )
         ],
-        detail=f"{moved} Now look at the unsteered heaps. {reasons[0]}" if failed else moved,
+        detail=f"Each bar counts test prompts. Right of the grey line the model picks {quoted(before.first)}, and left "
+        f"of it {quoted(before.second)}. The share that is right is over both depths together. {moved}"
+        + (f" Now look at the unsteered heaps. {reasons[0]}" if failed else ""),
         why="Drag the prior away. What changes in the picture, what does not, and what does that show?",
         because="Both heaps move alike, and the gap between them stays. Unsteered, the right one of the two answers "
         f"is picked {before.accuracy:.0%} of the time with the prior, and {before.accuracy_without_prior:.0%} without. "
