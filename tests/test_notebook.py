@@ -1,25 +1,47 @@
-"""The example notebook runs from top to bottom, in a real kernel, with a tiny model in GPT-2's place."""
+"""The example notebook runs from top to bottom, with a tiny model in GPT-2's place."""
 
+import sys
 from pathlib import Path
 
 import nbformat
 import pytest
-from nbclient import NotebookClient
+from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
 
+from rasteer_core.analyses.inspect import examples
+from rasteer_core.drawing import publishing
 from rasteer_core.engine.models.catalog import DEFAULT_MODEL
 
-ROOT = Path(__file__).parents[1]
+NOTEBOOK = Path(__file__).parents[1] / "examples" / "own-task.ipynb"
+SMALLER = {'"] * 5': '"] * 2', '"] * 3': '"]', '"] * 8': '"]', "[1, 4, 8]": "[1, 2]", "steps=6": "steps=1"}
 
 
 @pytest.mark.slow
-def test_the_example_notebook(tiny):
-    notebook = nbformat.read(ROOT / "examples" / "own-task.ipynb", 4)
-    assert "%pip install" in notebook.cells.pop(0).source
-    for cell in notebook.cells:
-        # The tiny tokenizer spells words letter by letter, so only those of equal length make a counterfactual.
-        cell.source = cell.source.replace(DEFAULT_MODEL, tiny().as_posix()).replace('"girl", "boy"', '"gal", "boy"')
-    NotebookClient(notebook, timeout=300, resources={"metadata": {"path": ROOT}}).execute()
-    shown = [output.data for cell in notebook.cells for output in cell.get("outputs", ()) if "data" in output]
-    assert sum("application/vnd.plotly.v1+json" in each for each in shown) == 2
-    pages = " ".join(each.get("text/html", "") for each in shown)
-    assert all(words in pages for words in ("By real patching", "(forced choice)", "margin_after", "highest_draw"))
+def test_the_example_notebook(tiny, tmp_path, monkeypatch, capsys):
+    notebook = nbformat.read(NOTEBOOK, 4)
+    nbformat.validate(notebook)
+    install, *cells = (cell for cell in notebook.cells if cell.cell_type == "code")
+    assert "%pip install" in install.source and not any(cell.outputs for cell in cells)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # the shell replaces it
+    monkeypatch.setattr(examples, "PASSAGES", 6)
+    # Chrome takes seconds to start for each figure, and has its own tests.
+    monkeypatch.setattr(publishing, "_rendered", lambda figure, options: figure.to_json().encode())
+    # A kernel of its own would import torch again.
+    shell = InteractiveShell(config=Config(HistoryManager={"enabled": False}))
+    shell.display_formatter.active_types = ["text/plain"]
+    pages = []
+    for cell in cells:
+        source = cell.source
+        for full, small in {DEFAULT_MODEL: tiny().as_posix(), **SMALLER}.items():
+            source = source.replace(full, small)
+        ran = shell.run_cell(source)
+        ran.raise_error()
+        if hasattr(ran.result, "_repr_html_") and not hasattr(ran.result, "layout"):
+            pages.append(ran.result._repr_html_())
+    shown = " ".join(pages)
+    for words in ("(forced choice)", "by distractor", "real_patching", "fires most", "Random sets", "token biases"):
+        assert words in shown
+    assert capsys.readouterr().out.count("It was computed with") == 7
+    assert len(list(tmp_path.glob("bracket-study/*.pdf"))) == 6
