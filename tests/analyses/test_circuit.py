@@ -93,6 +93,7 @@ def test_dropping_the_dead_edges_changes_no_margin_and_dropping_a_live_one_does(
     study = Study(tiny(), [row | {"counterfactual": longer + row["counterfactual"]} for row in telling_rows[6:12]])
     circuit = study.circuit(steps=1)
     assert circuit.at_last == ("at the last token" in circuit.sentence) == (AT_LAST in circuit.notes) == bool(longer)
+    assert all(("from a head or" in text) == bool(longer) for text in (circuit.svg(), circuit.methods))
     setup = setup_of(study)
     pairs, (_, counterfactual) = pair_up(setup.runner, paired_rows(setup, ["train"], 1))
     chosen = np.random.default_rng(0).permutation(circuit.total_edges)[:60]

@@ -100,6 +100,11 @@ class Circuit(Displayed, Result):
         return FaithfulnessCurve(self.curve, self.total_edges, self.held_out)
 
     @property
+    def _path(self) -> str:
+        """Patched at the last token alone, a head still reads the earlier tokens."""
+        return f"path from {'a head or ' * self.at_last}the embedding to the logits"
+
+    @property
     def sentence(self) -> str:
         return self.sentence_at(self.readable)
 
@@ -115,7 +120,7 @@ class Circuit(Displayed, Result):
             f"counterfactuals, {'at the last token' if self.at_last else 'summed over positions'}, by edge attribution "
             f"patching with {steps} of integrated gradients (Hanna et al., arXiv:2403.17806), and checked the "
             f"{len(self.real)} largest by patching each alone. A circuit kept the edges of largest absolute score, "
-            "less any on no path from the embedding to the logits, and all others were patched from the "
+            f"less any on no {self._path}, and all others were patched from the "
             f"counterfactual. Its faithfulness, on {counted(self.held_out, 'held-out prompt')} with 95% bootstrap "
             "intervals, is the share that it kept of the change in mean logit difference from counterfactual to prompt."
         )
@@ -154,9 +159,9 @@ class Circuit(Displayed, Result):
         size = min(edges, self.total_edges)
         drawn = self.kept(min(size, MOST_DRAWN))
         among = f"the {MOST_DRAWN} largest" if size > MOST_DRAWN else "them"
-        paths = f"Drawn: the {len(drawn)} of {among} that lie on a path from the embedding to the logits."
+        paths = f"Drawn: the {len(drawn)} of {among} that lie on a {self._path}."
         if drawn.empty:
-            paths = f"None of {among} lies on a path from the embedding to the logits, so there is nothing to draw."
+            paths = f"None of {among} lies on a {self._path}, so there is nothing to draw."
         about = caption("edges at the last token" if self.at_last else "edges", self.provenance)
         return draw_graph(drawn, self.graph, phrases or {}, [self._claims.caption(size), paths, about])
 
