@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadgroup
+PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadgroup --no-loadscope-reorder
 READY := .venv/installed
 
 .PHONY: run test test-fast reproduce lint bench bench-scale bench-class bench-startup gpu-wheels gpu-check screenshots

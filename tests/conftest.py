@@ -1,7 +1,9 @@
 import gc
 import json
 import os
+from collections import defaultdict
 from functools import cache
+from statistics import fmean
 
 import pytest
 import torch
@@ -29,12 +31,20 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def group_of(item):
+    """A file's tests share caches and go to one worker. So do all those that share GPT-2's scan."""
+    is_served_gpt2 = item.get_closest_marker("real") and item.get_closest_marker("browser")
+    return "gpt2" if is_served_gpt2 or "gpt2_cache" in item.fixturenames else item.module.__name__
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share GPT-2's scan, or a server, go to one worker."""
+    """The groups of long tests start first, so that the workers end together."""
+    is_long = defaultdict(list)
     for item in items:
-        if group := next((name for name in ("real", "browser") if item.get_closest_marker(name)), None):
-            item.add_marker(pytest.mark.xdist_group(group))
+        item.add_marker(pytest.mark.xdist_group(group_of(item)))
+        is_long[group_of(item)].append(any(map(item.get_closest_marker, ("real", "browser", "slow"))))
+    items.sort(key=lambda item: (-fmean(is_long[group_of(item)]), group_of(item)))
 
 
 def pytest_collection_finish():

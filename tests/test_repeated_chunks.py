@@ -18,7 +18,7 @@ from rasteer_core.study import setup_of
 from tests.small import shrink_searches
 
 SOURCE = str(Path(rasteer_core.__file__).parent)
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("repeated-chunks")]
+pytestmark = pytest.mark.slow
 
 
 class Failing(TorchFunctionMode):

@@ -57,8 +57,16 @@ def marks_of(name):
     return [pytest.mark.sandbox] if "humaneval" in name.lower() else [pytest.mark.slow] * (name in SLOW)
 
 
+@pytest.fixture(scope="module")
+def studies():
+    """While one is held, the stand-in's weights stay loaded."""
+    return []
+
+
 @pytest.mark.parametrize("name", [pytest.param(name, marks=marks_of(name)) for name in DOCUMENTED])
-def test_the_docstring_names_every_argument_and_its_example_runs(name, tiny, small_grids, problems, monkeypatch):
+def test_the_docstring_names_every_argument_and_its_example_runs(
+    name, tiny, small_grids, problems, studies, monkeypatch
+):
     documented = DOCUMENTED[name]
     if documented not in (*RETURNED, RasteerError):
         prose = documented.__doc__.partition(">>>")[0]
@@ -78,6 +86,7 @@ def test_the_docstring_names_every_argument_and_its_example_runs(name, tiny, sma
     monkeypatch.setattr("rasteer_core.experiments.report.REPORTED", ["top-k"])
     names = {kind.__name__: kind for kind in PUBLIC + RETURNED}
     names |= {"study": Study(), "plan": Plan(source.name, {"L1H1": 1.5})}
+    studies[:] = [names["study"]]
     (example,) = doctest.DocTestFinder(recurse=False).find(documented, name, globs=names)
     failed, tried = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(example)
     assert tried > failed == 0

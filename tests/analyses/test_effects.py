@@ -150,6 +150,7 @@ IOI_CIRCUIT = (
 
 
 @pytest.mark.real
+@pytest.mark.reproduction
 def test_gpt2_shows_the_published_circuits():
     def heads(task):
         return Study("openai-community/gpt2", task).effects(prompts=24).table.query("kind == 'head'").set_index("name")

@@ -48,10 +48,10 @@ def test_the_scan(rasteer, gpt2):
 @pytest.mark.parametrize(
     ("k", "scale", "after"),
     [
-        (2, 1.5, [1, 1, 0.907, 0]),
+        pytest.param(2, 1.5, [1, 1, 0.907, 0], marks=pytest.mark.reproduction),
         (5, 1.5, [1, 1, 0.98, 0]),
-        (20, 1.5, [1, 0.993, 0.987, 0]),
-        (60, 2, [1, 0.933, 0.867, 0.007]),
+        pytest.param(20, 1.5, [1, 0.993, 0.987, 0], marks=pytest.mark.reproduction),
+        pytest.param(60, 2, [1, 0.933, 0.867, 0.007], marks=pytest.mark.reproduction),
     ],
 )
 def test_steered_accuracy(rasteer, k, scale, after):
@@ -202,6 +202,7 @@ def test_an_answer_is_judged_whole(gpt2, prompt, expect, fed, said):
     assert found.margin < 0
 
 
+@pytest.mark.reproduction
 def test_patching_leads_only_where_the_counterfactuals_matter(gpt2):
     ignored, noticed = gpt2.effects(prompts=8), Study(GPT2, "ioi").effects(prompts=8)
     assert (ignored.available[0], noticed.available[0]) == ("sensitivity", "patching")
@@ -211,6 +212,7 @@ def test_patching_leads_only_where_the_counterfactuals_matter(gpt2):
     assert f"{real.idxmax()} does most for the right answer ({real.max():+.2f})" in noticed.sentence
 
 
+@pytest.mark.reproduction
 def test_separation_and_prior(rasteer, gpt2):
     pairs = rasteer("mechanism", GPT2)["pairs"]
     figures = ("separation", "prior", "auc", "accuracy", "accuracy_without_prior")
@@ -233,12 +235,14 @@ def test_separation_and_prior(rasteer, gpt2):
     ]
 
 
+@pytest.mark.reproduction
 def test_the_closers_expected_follow_the_depth_and_flatten_out():
     counting = survey(setup_of(Study(GPT2, "counting"))).compute()
     expected = counting.curve_of(counting.answer_by_level, "depth").mean[:, 0]
     assert expected == pytest.approx([1.0, 1.5, 1.8, 1.9], abs=0.12)
 
 
+@pytest.mark.reproduction
 def test_plain_nested_calls_have_no_small_circuit():
     rows = [row for row in load_task("counting").examples if row.subtask in ("2-paren", "3-paren")]
     circuit = Study(GPT2, Task("nested", tuple(row for row in rows if "," not in row.prompt))).circuit()
@@ -249,6 +253,7 @@ def test_plain_nested_calls_have_no_small_circuit():
     assert largest["score"].iloc[0] == pytest.approx(2.3, abs=0.2)
 
 
+@pytest.mark.reproduction
 def test_the_top_five_move_the_prior(gpt2):
     setup = setup_of(gpt2)
     steered = mechanism(setup, setup.intervention_of(gpt2.scan().rank().top(5, 1.5))).compute()

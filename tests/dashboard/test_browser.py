@@ -236,6 +236,7 @@ def test_an_experiment_outlives_a_reload_and_its_notice_leads_to_the_result(visi
 
 
 @pytest.mark.real
+@pytest.mark.reproduction
 def test_dragging_the_prior_away_raises_accuracy_with_no_word_from_the_server(visit):
     page = visit("/mechanism", HEAR_SLOWLY)
     heaps = page.locator("[class*=st-key-chart-separation-and-prior]")

@@ -21,8 +21,6 @@ from rasteer_core.study import setup_of
 from tests.experiments.checks import assert_sound
 from tests.tiny import small_task
 
-pytestmark = pytest.mark.xdist_group("experiments")
-
 
 @pytest.fixture(scope="module")
 def shared_cache(tmp_path_factory):
