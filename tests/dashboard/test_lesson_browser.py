@@ -101,6 +101,7 @@ def test_the_worksheet_prints_on_four_pages_and_the_demo_tells_the_story(browser
             assert len(re.findall(rb"/Type\s*/Page\b", page.pdf(format=paper, print_background=False))) == 4
         page.set_content(demo_page(setup, Scoring()).compute())
         expect(page.locator("h1")).to_have_text(lesson.conclusion.headline)
+        expect(page.locator(".finding").first).to_contain_text(lesson.steps[1].result.partition(",")[0])
         expect(page.locator(".arcs:visible")).to_have_count(sum(bool(step.routes) for step in lesson.steps))
         expect(page.get_by_role("row", name="New read-out")).to_be_visible()
         page.locator("#pairs button").nth(1).click()
