@@ -69,7 +69,8 @@ class Chip(NamedTuple):
 def draw(scene: Scene, count: int, width: int) -> Drawing:
     """The arcs past `count` are there too but hidden, so that a slider only shows and hides, and nothing moves."""
     *chips, answer = _row(scene, width)
-    right = max(width, answer.x + answer.width / 2 + 2)
+    # The word under a short answer is wider than its chip.
+    right = max(width, answer.x + max(answer.width / 2, 26) + 2)
     chip_of = {position: chip for chip in chips for position in chip.positions}
     tokens = [_token(scene, chip) for chip in chips]
     said = [Lettering(answer.x, _ROW + _CHIP_HEIGHT + 13, "expected", 11), _chip_text(answer)]
