@@ -68,7 +68,7 @@ def test_the_lessons_board_opens_unsteered_and_leaves_the_plan_alone(visit, less
 
 
 def test_a_link_shows_the_lessons_numbers_and_leads_back_to_the_readers_own_task(visit, lesson):
-    page = visit("/learn?step=10&k=9&task=other-names")
+    page = visit("/learn?step=10&k=9&task=decoys")
     role(page, "button", name="Try to mend it").click()
     expect(slider(page, "Top-k")).to_have_value("5")
     page.wait_for_url(re.compile("split=test"), wait_until="commit")
@@ -76,7 +76,7 @@ def test_a_link_shows_the_lessons_numbers_and_leads_back_to_the_readers_own_task
     page.wait_for_url(re.compile("k=6"), wait_until="commit")
     role(page, "button", name="Back to step 10").click()
     expect_words(page, "The conclusion")
-    expect_query(page, k="9", step="10", task="other-names")
+    expect_query(page, k="9", step="10", task="decoys")
 
 
 def test_an_edited_line_changes_the_arcs(visit, lesson):
