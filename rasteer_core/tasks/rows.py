@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from rasteer_core.errors import RasteerError
 from rasteer_core.tasks.task import Example
+from rasteer_core.text.labels import counted
 
 # How far down a file the header is looked for.
 HEADER_ROWS = 100
@@ -70,7 +71,7 @@ def sheet_table(name: str, header: list[str], lines: Iterable[Line], notes: list
 
 
 def some_rows(rows: Sequence[Line] | Sequence[Example]) -> str:
-    return (rows[0].place or "one row") + (f" and {len(rows) - 1:,} more" if len(rows) > 1 else "")
+    return (rows[0].place or "one row") + (f" and {counted(len(rows) - 1, 'other row')}" if len(rows) > 1 else "")
 
 
 def too_many_rows(name: str, max_rows: int) -> RasteerError:

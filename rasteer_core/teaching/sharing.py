@@ -25,6 +25,7 @@ from rasteer_core.errors import RasteerError
 from rasteer_core.experiments.registry import EXPERIMENTS
 from rasteer_core.tasks.corpus import GENRES
 from rasteer_core.tasks.registry import BUILT_IN, load_task
+from rasteer_core.tasks.spacing import spacing_probe
 from rasteer_core.tasks.task import SPLITS, Task
 from rasteer_core.teaching.challenges import lesson_lines
 from rasteer_core.teaching.story import EXAMPLE_PROMPTS
@@ -34,10 +35,10 @@ Provenance = dict[str, Any]
 # Entries that describe the model. The others that are no results describe this machine, or unfinished work.
 _ABOUT_THE_MODEL = ("source", "dtype", "facts", "warmed")
 # What `migrations` adds to a result's settings.
-_VERSIONING = ("version", "sample", "logits", "arithmetic")
-# Settings that can only hold one of a fixed list of choices, positions or digests.
+_VERSIONING = ("version", "sample", "logits", "arithmetic", "chat_date")
+# Settings that can only hold one of a fixed list of choices, or positions.
 _CHOICES = {"effort", "scoring", "recipe", "grid", "split", "kind", "learn", "replacement", "ranking", "method"}
-_CHOICES |= {"at", "blocks", "readout", *_VERSIONING}
+_CHOICES |= {"at", "blocks", *_VERSIONING}
 _CLOSERS = re.compile(r"[)\]}]*")
 
 
@@ -56,9 +57,9 @@ def export_results(
     store: Store, model: str, path: str | Path, own_task: Task | None = None, everything: bool = False
 ) -> Shared:
     """Write the results on built-in tasks and on `own_task`. With `everything`, write all, under their own paths."""
-    if not store.disk.keys(model_prefix(model) + "scan/"):
-        raise RasteerError(f"The cache holds no scan of {model}. Run `rasteer warm` on it first.")
     sources = _sources(store, model)
+    if not sources:
+        raise RasteerError(f"The cache holds nothing of {model}. Run `rasteer warm` on it first.")
     paths = [files.name for source in sources for files in source.files] + [model]
     paths += [str(source.config.get("_name_or_path")) for source in sources]
     names = {} if everything else {path: FOLDER_MARK + Path(path).name for path in paths if Path(path).is_absolute()}
@@ -173,7 +174,8 @@ def _with_texts(value: Any, change: Callable[[str], str]) -> Any:
 
 class _AllowList:
     def __init__(self, own_task: Task | None) -> None:
-        self._own_task = own_task
+        # The advice on a file's leading spaces is a result on a few of its rows.
+        self._own_tasks = list(filter(None, [own_task, own_task and spacing_probe(own_task)]))
         self._texts_of = cache(_texts_of)
         self._built_in = cache(load_task)
 
@@ -193,11 +195,13 @@ class _AllowList:
                 return all(map(is_ours, value))
             return not isinstance(value, str) or value in texts or is_component_name(value) or _is_closers(value)
 
-        return all(name in _CHOICES or is_ours(value) for name, value in provenance["settings"].items())
+        # Of a read-out, settings hold each token's text, and a digest of its vector.
+        settings = provenance["settings"] | {"readout": dict.fromkeys(provenance["settings"].get("readout", ()))}
+        return all(name in _CHOICES or is_ours(value) for name, value in settings.items())
 
     def _task_of(self, provenance: Provenance) -> Task | None:
         """A name proves nothing, since a file can have a built-in task's."""
-        tasks = [self._own_task] if self._own_task else []
+        tasks = list(self._own_tasks)
         described = provenance.get("task_description", {})
         if provenance["task"] in BUILT_IN and "template" not in described:
             options = {name: described[name] for name in ("shots", "chat") if name in described}

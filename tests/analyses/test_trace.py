@@ -287,3 +287,10 @@ def test_gpt2_on_three_and_four_brackets_and_on_the_indirect_object(gpt2):
     assert set(names.heads(10, 14)["name"][:3]) == {"L8H10", "L8H6", "L7H9"}
     assert kept(names) == pytest.approx([0.22, 0.32, 0.99, 1.00], abs=0.01)
     assert "reads that changed token directly" in names.sentence
+
+
+def test_it_says_when_a_files_own_counterfactual_is_passed_over(tiny):
+    rows = [{"prompt": f"f(g({n}", "answer": ")" * (1 + n % 2), "counterfactual": f"f({n}"} for n in range(10)]
+    study = Study(tiny(), rows)
+    assert "own counterfactual" in study.trace("f(g(1").warnings[-1]
+    assert not study.trace("f(g(1", bracket=2).warnings

@@ -222,7 +222,7 @@ def test_a_word_that_ends_in_a_detached_accent_takes_a_space():
 def test_repeats_are_left_out():
     task = parse_task(as_csv([HEADER, *numbered(3), *numbered(2)]), "t")
     assert pairs(task) == numbered(3)
-    assert task.notes == ("Repeats of an earlier row were left out: row 5 and 1 more.",)
+    assert task.notes == ("Repeats of an earlier row were left out: row 5 and 1 other row.",)
 
 
 def test_leading_space_is_added_only_where_needed():
@@ -232,8 +232,8 @@ def test_leading_space_is_added_only_where_needed():
     task, fixed = parse_task(data, "t"), parse_task(data, "t", add_space=True)
     assert pairs(task) == lacking + fine
     assert task.notes == ()
-    assert 'added to the answer in row 2 and 3 more, as in "The keys are"' in fixed.notes[0]
-    assert 'left the answer as it was in row 7 and 4 more, as in "2+2=4"' in fixed.notes[1]
+    assert 'added to the answer in row 2 and 3 other rows, as in "The keys are"' in fixed.notes[0]
+    assert 'left the answer as it was in row 7 and 4 other rows, as in "2+2=4"' in fixed.notes[1]
     assert pairs(fixed) == [(prompt, " " + answer) for prompt, answer in lacking] + fine
     assert could_add_spaces(task) and not could_add_spaces(fixed)
 

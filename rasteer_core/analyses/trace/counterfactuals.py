@@ -71,6 +71,15 @@ def choose(setup: Setup, ask: Ask, change: Change, steering: Intervention) -> Ch
     return Choice(offers[chosen], pairs[chosen], float(margins[1, chosen]), list(dict.fromkeys(near)))
 
 
+def passed_over(setup: Setup, ask: Ask, change: Change, taken: Offer) -> list[str]:
+    """A warning, where the user's file has a counterfactual for this prompt and a bracket was changed instead."""
+    example = setup.text_task.by_prompt.get(ask.prompt)
+    has_own = setup.task.patching_settings and example and example.counterfactual
+    if not has_own or change != Change() or taken.origin == FROM_ROW:
+        return []
+    return ["This row's own counterfactual has another length or does not lower the margin, so a ( was changed."]
+
+
 def _asked_for(setup: Setup, prompt: str, row: Row, change: Change, brackets: list[Offer]) -> list[Offer]:
     if (typed := change.counterfactual) is not None:
         given = Ask(typed).on(setup.task).prompt

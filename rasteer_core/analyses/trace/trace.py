@@ -10,7 +10,7 @@ from rasteer_core.analyses.common.query import Derivation, Query, derived
 from rasteer_core.analyses.common.question import Ask, encode_ask
 from rasteer_core.analyses.common.setup import Setup
 from rasteer_core.analyses.trace import passes, scores
-from rasteer_core.analyses.trace.counterfactuals import LEAST_CHANGE, Change, choose
+from rasteer_core.analyses.trace.counterfactuals import LEAST_CHANGE, Change, choose, passed_over
 from rasteer_core.analyses.trace.patching_map import PatchingMap
 from rasteer_core.analyses.trace.routes import Answer, Routes
 from rasteer_core.analyses.trace.scores import Route
@@ -65,7 +65,7 @@ def _measure(setup: Setup, ask: Ask, change: Change, steering: Intervention) -> 
         table=table,
         by_head=by_layer[..., rows[:_DETAILED], sources[:_DETAILED]].transpose(3, 1, 0, 2).copy(),
         curve=curve,
-        warnings=encode_ask(setup, ask).warnings,
+        warnings=[*encode_ask(setup, ask).warnings, *passed_over(setup, ask, change, offer)],
     )
 
 

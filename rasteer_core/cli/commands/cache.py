@@ -49,7 +49,7 @@ def run(arguments: Namespace) -> Output:
     elif arguments.action == "import":
         model, count = import_bundle(store, arguments.file)
         model = give_to_folder(store, model, arguments.folder) if arguments.folder else model
-        output = Output({"model": model, "entries": count}, [f"Added {count} results for {model}."])
+        output = Output({"model": model, "entries": count}, [f"Added the results of {model}, in {count} entries."])
     else:
         output = _clear(store, arguments.model) if arguments.action == "clear" else _info(store)
     output.fields["provenance"] = {"format": FORMAT, "version": VERSION}
@@ -68,7 +68,10 @@ def _export(store: Store, arguments: Namespace) -> Output:
     shown: list[str | pd.DataFrame] = [written, table]
     shown += ["They are on these prompts too:", *map(quoted, prompts)] if prompts else []
     if shared.left_out:
-        shown.append("Results on your own files and typed text were left out. --task FILE or --all adds them.")
+        shown.append(
+            "Those left out hold text of your own: a file's, or a prompt typed under that task. --task FILE adds one "
+            "file's, given the options that it was run with, and --all adds everything."
+        )
     return Output(
         {"model": shared.model, "entries": shared.entries, "tasks": records(table), "prompts": prompts}, shown
     )

@@ -206,8 +206,8 @@ def test_a_killed_scan_resumes_and_two_processes_share_a_cache(tiny, task_file, 
 
 
 def test_bundles_are_whole_or_refused(study, setup, tmp_path):
-    with pytest.raises(RasteerError, match="no scan"):
-        export_results(setup.store, setup.name, tmp_path / "good.zip")
+    with pytest.raises(RasteerError, match="holds nothing"):
+        export_results(setup.store, "someone/else", tmp_path / "good.zip")
     study.scan()
     export_results(setup.store, setup.name, tmp_path / "good.zip")
     (tmp_path / "cut.zip").write_bytes((tmp_path / "good.zip").read_bytes()[:-200])

@@ -71,6 +71,7 @@ def test_no_planted_secret_is_written_unless_asked_for(folder, built_in, rasteer
     study.inspect("L1H1", f"f({SECRET}")
     study.generate(f"f({SECRET}", max_new_tokens=1)
     study.evaluate(Plan(str(folder), biases={"Z": 1.0}), split="dev")
+    study.evaluate(Plan(str(folder), readout={"Z": [0.1] * 32}), split="dev")
     for settings in ({"text": SECRET}, {"rows": [{SECRET: 1}]}, {"file": "0123456789abcdef"}):
         setup_of(study).query("future", settings, Future, lambda: Future(SECRET)).compute()
     rows = [{"x": f"{SECRET}({n}", "answer": "ab"[n % 2], "size": f"{SECRET}{n % 3}"} for n in range(24)]
@@ -152,3 +153,13 @@ def test_it_lists_what_it_wrote_and_what_it_left_out(folder, built_in, tmp_path,
     assert main(["cache", "export", str(folder), str(tmp_path / "out.zip")]) == 0
     out = capsys.readouterr().out
     assert "f([g(1" in out and "parentheses" in out and "were left out" in out
+
+
+@pytest.mark.parametrize("chat", [False, True])
+def test_a_file_that_is_asked_for_goes_whole_with_or_without_a_scan(folder, rasteer, tmp_path, chat):
+    own = tmp_path / "own.csv"
+    own.write_text("prompt,answer\n" + "".join(f"x{n} is,{'ab'[n % 2]}\n" for n in range(12)))
+    (folder / "chat_template.jinja").write_text("{{ messages[0].content }}:")
+    Study(folder, own, chat=chat).evaluate()
+    listed = rasteer("cache", "export", folder, tmp_path / "out.zip", "--task", own, *["--chat"] * chat)
+    assert all(row["written"] and not row["left_out"] for row in listed["tasks"]) and listed["tasks"]
