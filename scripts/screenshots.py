@@ -58,7 +58,7 @@ if __name__ == "__main__":
     with serving() as server, chromium() as running:
         if arguments.all is None:
             photograph(running, f"{server.url}/?{model}", ROOT / "docs" / "explain.png", (1366, 900))
-            photograph(running, f"{server.url}/mechanism?{model}", ROOT / "docs" / "mechanism.png", (1366, 676))
+            photograph(running, f"{server.url}/mechanism?{model}", ROOT / "docs" / "mechanism.png", (1366, 780))
             film_a_drag(running, f"{server.url}/steer?{model}", ROOT / "docs" / "steer.gif")
         for name, shape, scheme in product(VIEWS if arguments.all else (), SIZES, THEMES):
             target = arguments.all / f"{name}-{shape[0]}-{scheme}.png"

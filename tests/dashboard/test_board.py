@@ -172,15 +172,13 @@ def test_a_loaded_readout_follows_a_drag_is_in_the_maps_csv_and_goes_with_its_fi
         return study.explain("f(g(1", plan).margin
 
     Plan(model, biases={"))": 2.0}, readout={"))": vector}).save(tmp_path / "mine.json")
-    page = visit("/steer?tool=save&prompt=f(g(1", HEAR_SLOWLY)
-    page.locator("input[type=file]").set_input_files(tmp_path / "mine.json")
+    page = visit("/steer?tool=save&prompt=f(g(1")
+    current(page.locator("input[type=file]")).set_input_files(tmp_path / "mine.json")
     expect_words(page, "of these 21 strengths")
     expect(slider(page, "Top-k")).to_be_hidden()
-    page.evaluate("pause()")
-    drag(page, "Read-out", 0.5, release=False)
+    drag(page, "Read-out", 0.5, release=False)  # the server hears of a move only on release
     assert abs(true_margin(0, 0.5, 2) - true_margin(0, 1, 2)) > 0.01
     expect_margin(page, true_margin(0, 0.5, 2))
-    page.evaluate("resume()")
     page.mouse.up()
     expect_words(page, "The loaded plan, with the read-out at 50%")
 

@@ -59,7 +59,7 @@ def accuracy_by_layer(
         figure,
         table.assign(**levels),
         400,
-        xaxis=grid_axis(len(layers), "After layer", most=12) | {"tickangle": 0},
+        xaxis=grid_axis(len(layers), "After layer", most=8) | {"tickangle": 0},
         yaxis={"range": [-0.02, 1.02], "tickformat": ".0%", "showgrid": False, "title": {"text": "Test accuracy"}},
         margin={"l": 10, "r": 138, "t": 68, "b": 10},
         showlegend=False,

@@ -4,6 +4,7 @@ import json
 from functools import partial
 
 import streamlit as st
+from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from rasteer_core.analyses.common.query import Query
 from rasteer_core.analyses.common.question import Ask
@@ -53,28 +54,33 @@ def save_tool(visit: Visit, ask: Ask) -> None:
 
 
 def _load_box(visit: Visit) -> None:
-    """A box cannot be emptied, so a new one takes its place once its file is no longer the plan."""
+    """A file is read here, since a callback is lost when a job's message interrupts it."""
     state = st.session_state
     key = f"plan file {state.setdefault('plan boxes', 0)}"
-    if state.get(key) and not state.get("plan problem") and visit.view.origin != "loaded":
-        state["plan boxes"] += 1
-        key = f"plan file {state['plan boxes']}"
-    st.file_uploader("Load a plan", key=key, on_change=_load, args=(visit, key), max_upload_size=_MOST_MEGABYTES)
-    if state.get(key) and (problem := state.get("plan problem")):
-        st.error(plain_markdown(problem))
-
-
-def _load(visit: Visit, key: str) -> None:
-    st.session_state["plan problem"] = None
-    if (upload := st.session_state[key]) is None:
+    upload = st.file_uploader("Load a plan", key=key, max_upload_size=_MOST_MEGABYTES)
+    if upload is None:
         return
+    read, problem = state.get("plan read", (None, None))
+    if read != upload.file_id:
+        state["plan read"] = upload.file_id, _load(visit, upload)
+        st.rerun()
+    if problem:
+        st.error(plain_markdown(problem))
+    elif visit.view.origin != "loaded":
+        state["plan boxes"] += 1  # a box cannot be emptied, so a new one takes its place
+        st.rerun()
+
+
+def _load(visit: Visit, upload: UploadedFile) -> str | None:
+    """Make the file the plan, or give the reason why it cannot be."""
     try:
         if upload.size > visit.policy.upload_bytes:
             raise RasteerError(f"The file has {upload.size:,} bytes, over this server's limit. Load a smaller plan.")
         text = decode_text(upload.getvalue(), upload.name, lambda message: st.toast(plain_markdown(message)))
         visit.adopt(Plan.from_json(text), "loaded")
     except RasteerError as error:
-        st.session_state["plan problem"] = str(error)
+        return str(error)
+    return None
 
 
 def _demo(visit: Visit, ask: Ask) -> None:

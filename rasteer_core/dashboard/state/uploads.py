@@ -43,7 +43,8 @@ def keep_readout(readout: Readout) -> str:
 
 def find_readout(name: str) -> Readout:
     """Empty if this server does not have it."""
-    return (open_store().get(f"readout-{name}", dict) or {}).get("rows", {})
+    kept: dict[str, Readout] | None = open_store().get(f"readout-{name}", dict)
+    return kept["rows"] if kept else {}
 
 
 def _kept(name: str) -> dict[str, Any]:
