@@ -29,6 +29,7 @@ def test_the_documented_file_loads(tmp_path, encoding):
 
 
 @given(st.text(), st.dictionaries(names, st.floats(0, 100)))
+@pytest.mark.slow
 def test_round_trip(model, scales):
     assert Plan.from_json(Plan(model, scales).to_json()) == Plan(model, scales)
 
@@ -37,6 +38,7 @@ def test_round_trip(model, scales):
     anything
     | st.fixed_dictionaries({"format": st.just(1) | anything, "model": st.text() | anything, "scales": anything})
 )
+@pytest.mark.slow
 def test_any_json_gives_a_sound_plan_or_a_message(value):
     with contextlib.suppress(RasteerError):
         assert all(0 <= scale <= 100 for scale in Plan.from_json(json.dumps(value)).scales.values())

@@ -50,11 +50,8 @@ DOCUMENTED = {kind.__name__: kind for kind in PUBLIC + RETURNED} | {
 }
 
 
-SLOW = ("Study.report", "Study.warm", "Study.demo")
-
-
 def marks_of(name):
-    return [pytest.mark.sandbox] if "humaneval" in name.lower() else [pytest.mark.slow] * (name in SLOW)
+    return [pytest.mark.slow, *([pytest.mark.sandbox] if "humaneval" in name.lower() else [])]
 
 
 @pytest.fixture(scope="module")

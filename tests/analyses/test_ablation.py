@@ -45,6 +45,7 @@ def logits_with(reference, tokens, names, positions, values, scales=None):
     ("keep", "at", "scales"),
     [(False, "all", {}), (True, "all", {}), (False, "last", {}), (False, 11, {}), (False, -2, {"L0H1": 3, "L0N1": 4})],
 )
+@pytest.mark.slow
 def test_an_ablation_equals_hooks_by_hand(tiny, reference, replacement, keep, at, scales):
     chosen = ["L0H1", "L2H3"] if keep else ["L0H1", "L2H3", "L1N7", "L2N3", "MLP0"]
     removed = [name for name in HEADS if name not in chosen] if keep else chosen
@@ -79,6 +80,7 @@ def test_an_ablation_equals_hooks_by_hand(tiny, reference, replacement, keep, at
     assert ("means over 6 training prompts" in ablation.procedure()) == (replacement == "mean")
 
 
+@pytest.mark.slow
 def test_patching_goes_on_through_an_answers_tokens(tiny):
     """With everything patched, each token of both answers is as likely as after the counterfactual itself."""
     rows = pd.read_csv(DATA / "two-token.csv").head(3)
@@ -130,6 +132,7 @@ def test_prompts_that_lack_the_position_are_left_out(tiny):
         study.ablate(["L0H0"], at=99)
 
 
+@pytest.mark.slow
 def test_the_ablate_command(rasteer, tiny, task_file, study):
     start = ["ablate", tiny(), "--task", task_file]
     fields = rasteer(*start, "L1H1", "l0h2", "mlp1", "--with", "zero", "--at", "-2")

@@ -59,6 +59,7 @@ def test_a_bias_on_several_tokens_is_refused(study):
 
 
 @pytest.mark.parametrize("name", ["gpt2", "llama", "gemma2"])
+@pytest.mark.slow
 def test_explain_and_a_users_model_equal_naive(tiny, name):
     study, reference = Study(tiny(name), small_task()), Reference(tiny(name))
     tokens = reference.encode(PROMPT)
@@ -85,6 +86,7 @@ def test_biases_and_vectors_differ_by_prompt_in_a_batch(study, tiny):
     np.testing.assert_allclose(found, torch.stack(expected), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_generation_accuracy_and_costs_follow_a_plan_of_biases_alone(study):
     plan = Plan(setup_of(study).name, biases={")))": 60})
     assert study.generate(PROMPT, plan, max_new_tokens=2).pieces == [")))", ")))"]
@@ -114,6 +116,7 @@ def test_export_bakes_biases_or_says_what_to_do(study, tiny, tmp_path):
 
 
 @pytest.mark.parametrize("learn", ["biases", "both"])
+@pytest.mark.slow
 def test_what_a_fit_found_by_arithmetic_is_what_forwards_give(study, setup, learn):
     found = study.fit(learn=learn, steps=2, max_cost=1)
     assert found.biases and bool(len(found.curve)) == (learn == "both") and found.plan.biases == found.biases
@@ -123,11 +126,13 @@ def test_what_a_fit_found_by_arithmetic_is_what_forwards_give(study, setup, lear
     assert max(found.cost.values()) <= 0.8 and found.plot().data
 
 
+@pytest.mark.slow
 def test_a_tight_limit_gives_smaller_biases(study):
     tight, loose = (study.fit(learn="biases", max_cost=limit) for limit in (0.002, 1))
     assert max(tight.cost.values()) <= 0.002 < max(loose.cost.values())
 
 
+@pytest.mark.slow
 def test_steer_sets_a_plan_beside_token_biases(rasteer, tiny, task_file):
     found = rasteer("steer", tiny(), "--task", task_file, "--top-k", 2, "--scale", 2)
     study = Study(tiny(), task_file)
@@ -135,6 +140,7 @@ def test_steer_sets_a_plan_beside_token_biases(rasteer, tiny, task_file):
 
 
 @pytest.mark.parametrize("learn", ["biases", "readout"])
+@pytest.mark.slow
 def test_a_forced_choice_is_fitted_among_its_own_answers(tiny, learn):
     """Both answers are unlikely and equally often right. To raise both costs much, and decides nothing."""
     prompts = [f"say {number}" for number in range(80)]

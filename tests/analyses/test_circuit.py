@@ -48,6 +48,7 @@ def telling(tiny, telling_rows):
     return Study(tiny(), telling_rows)
 
 
+@pytest.mark.slow
 def test_the_command_lists_confirms_and_saves_the_edges(rasteer, tiny, telling_rows, tmp_path):
     pd.DataFrame(telling_rows).to_csv(tmp_path / "task.csv", index=False)
     fields = rasteer("circuit", tiny(), "--task", tmp_path / "task.csv", "--edges", 12, "--save", tmp_path / "c.json")
@@ -70,6 +71,7 @@ def test_the_command_lists_confirms_and_saves_the_edges(rasteer, tiny, telling_r
     assert 0 < len(kept) < 12
 
 
+@pytest.mark.slow
 def test_a_stored_circuit_shows_itself_and_an_edge_is_cut_as_the_largest_were(telling):
     circuit = telling.circuit()
     setup = setup_of(telling)
@@ -108,6 +110,7 @@ def test_dropping_the_dead_edges_changes_no_margin_and_dropping_a_live_one_does(
     assert np.mean(np.abs(np.array(less) - whole) > 1e-5) > 0.8
 
 
+@pytest.mark.slow
 def test_the_csv_holds_the_cuts_that_were_made(telling):
     circuit = telling.circuit()
     setup = setup_of(telling)
@@ -118,6 +121,7 @@ def test_the_csv_holds_the_cuts_that_were_made(telling):
     assert list(table.index) == [*circuit.kept(32)["rank"], 200]
 
 
+@pytest.mark.slow
 def test_the_sentence_follows_the_curve_and_makes_no_claim_from_a_handful(telling):
     measured = telling.circuit(steps=1)
 

@@ -44,6 +44,7 @@ def log_probability(reference, prompt, answer, scales=None):
 
 
 @pytest.mark.parametrize("offers", OFFERS)
+@pytest.mark.slow
 def test_accuracy_and_margins_equal_naive(tiny, offers):
     study, reference = Study(tiny(), contrast_task(OFFERS[offers])), Reference(tiny())
     found, top1, right = study.evaluate(plan_for(study)), [], []
@@ -66,6 +67,7 @@ def test_accuracy_and_margins_equal_naive(tiny, offers):
 
 
 @pytest.mark.parametrize("offers", OFFERS)
+@pytest.mark.slow
 def test_the_scan_equals_naive(tiny, offers):
     study, reference = Study(tiny("llama"), contrast_task(OFFERS[offers])), Reference(tiny("llama"))
     task, rows = setup_of(study).encoded, []

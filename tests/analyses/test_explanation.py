@@ -44,6 +44,7 @@ def test_parts_sum_to_the_true_margin(pair, scales):
     np.testing.assert_allclose(parts, lens * (parts @ lens) / (lens @ lens), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_in_bfloat16_arithmetic_rounding_is_a_part_of_its_own(tiny, family, tmp_path, monkeypatch):
     monkeypatch.setattr("rasteer_core.engine.models.arithmetic.is_fast_in_bfloat16", lambda _: True)
     monkeypatch.setattr("rasteer_core.engine.models.arithmetic.ALLOWED_SHIFT", 10)
@@ -59,6 +60,7 @@ def test_explain_never_starts_a_scan(study, setup):
     assert scan(setup).stored() is None
 
 
+@pytest.mark.slow
 def test_groups_and_their_members_sum_to_the_margin(study, setup):
     scoring, record = Scoring(accuracy_threshold=0.3), study.scan()
     plans = {"Unsteered": None, "Steered": record.rank().top(4)}
@@ -108,6 +110,7 @@ def test_bad_prompts_are_refused_by_cause(study, prompt, expect, words):
         study.explain(prompt, expect=expect)
 
 
+@pytest.mark.slow
 def test_one_bos_or_none(tiny):
     assert (
         Study(tiny()).explain("<|endoftext|>f(1").tokens
@@ -152,6 +155,7 @@ def test_a_heads_sources_sum_to_its_part_and_follow_its_attention(pair, scales):
 
 
 @pytest.mark.parametrize("name", ["L1H2", "L1N7"])
+@pytest.mark.slow
 def test_doses_and_pathways_equal_real_forwards(pair, name):
     study, reference = pair
     plan = plan_for(study, ACTIVE)

@@ -87,6 +87,7 @@ def test_a_scale_that_overflows_the_stored_dtype_is_refused(tiny, tmp_path):
 
 
 @pytest.mark.parametrize("form", ["shards", "pickle", "no prefix"])
+@pytest.mark.slow
 def test_weights_in_any_stored_form_are_exported(tiny, tmp_path, form):
     reference, folder = Reference(tiny()), shutil.copytree(tiny(), tmp_path / "source")
     (folder / "model.safetensors").unlink()
@@ -102,6 +103,7 @@ def test_weights_in_any_stored_form_are_exported(tiny, tmp_path, form):
         np.testing.assert_allclose(logits, reference.logits(tokens, SCALES), atol=2e-4)
 
 
+@pytest.mark.slow
 def test_no_file_holds_a_path_and_the_plan_still_fits_its_model(tiny, tmp_path, task_file):
     folder = restored(tiny, tmp_path)
     edit_json(folder / "config.json", _name_or_path=str(tmp_path / "checkpoint-500"))

@@ -50,6 +50,7 @@ def study(tiny, reference):
     return Study(tiny(), choices(reference, {"far": -4, "further": -99}), device="cpu")
 
 
+@pytest.mark.slow
 def test_a_plan_that_does_harm_is_given_up_for_none(tiny):
     seen, study = [], Study(tiny(), small_task(), device="cpu")
     setup, scales = setup_of(study), {head.name: 0.0 for head in setup_of(study).shape.all_heads()}
@@ -63,6 +64,7 @@ def test_a_plan_that_does_harm_is_given_up_for_none(tiny):
     assert "no plan better than no steering" in found.sentence
 
 
+@pytest.mark.slow
 def test_a_forced_choice_is_mended_and_the_fit_stops_there(tiny, reference):
     study = Study(tiny(), choices(reference, {"near": -0.2}), device="cpu")
     found = study.fit(max_cost=0.5)
@@ -97,6 +99,7 @@ def test_a_model_that_needs_no_plan_gets_none(tiny, reference):
     assert "already has 95%" in found.sentence
 
 
+@pytest.mark.slow
 def test_a_subtask_that_the_cost_cannot_pay_for_does_not_ruin_the_other(tiny, reference):
     task = choices(reference, {"near": -0.05, "hopeless": -99})
     found = Study(tiny(), task, device="cpu").fit(max_cost=0.02)
@@ -108,6 +111,7 @@ def test_a_subtask_that_the_cost_cannot_pay_for_does_not_ruin_the_other(tiny, re
 
 
 @pytest.mark.parametrize("max_cost", [0.002, 0.02])
+@pytest.mark.slow
 def test_dev_text_holds_the_limit_even_where_the_estimate_fails(tiny, reference, monkeypatch, max_cost):
     """The rounds are told that the KL is nothing, and that raising the loss on text lowers it."""
     slopes = fitting.loss_gradients
@@ -134,6 +138,7 @@ def test_dev_text_holds_the_limit_even_where_the_estimate_fails(tiny, reference,
 
 
 @pytest.mark.parametrize(("steps", "max_heads"), [(1, 1), (3, 5), (2, 10_000)])
+@pytest.mark.slow
 def test_steps_and_heads_are_limits(study, steps, max_heads):
     found = study.fit(steps=steps, max_heads=max_heads)
     assert found.curve["step"].tolist() == list(range(1, steps + 1))
@@ -141,12 +146,14 @@ def test_steps_and_heads_are_limits(study, steps, max_heads):
     assert f"{steps} round" in found.sentence
 
 
+@pytest.mark.slow
 def test_a_fit_never_reads_the_test_split(tiny, study, setup):
     spoiled = [replace(e, prompt="other(") if e.split == "test" else e for e in setup.task.examples]
     other = Study(tiny(), replace(setup.task, examples=tuple(spoiled)), device="cpu")
     assert other.fit(steps=3).scales == study.fit(steps=3).scales != {}
 
 
+@pytest.mark.slow
 def test_the_fit_so_far_can_be_drawn_and_the_stored_one_is_the_same(setup):
     seen = []
     found = fit(setup, Recipe(steps=3), seen.append).compute()
@@ -163,6 +170,7 @@ def test_the_fit_so_far_can_be_drawn_and_the_stored_one_is_the_same(setup):
         assert [line.name for line in each.plot("curve").data][:2] == setup.task.subtasks
 
 
+@pytest.mark.slow
 def test_a_subtasks_name_stays_text_and_clashes_with_no_column(tiny, reference):
     found = Study(tiny(), choices(reference, {"step": -1, "<b>x</b>": -2}), device="cpu").fit(steps=2)
     assert found.curve["step"].tolist() == [1, 2]
@@ -184,6 +192,7 @@ def test_a_limit_that_is_no_share_is_refused(study, max_cost):
         study.fit(max_cost=max_cost)
 
 
+@pytest.mark.slow
 def test_the_command_takes_a_share_or_a_percentage_and_saves_the_best_plan(rasteer, tiny, task_file, tmp_path):
     command = ("fit", tiny(), "--task", task_file, "--steps", 2, "--no-controls", "--save", tmp_path / "plan.json")
     found = rasteer(*command, "--max-cost", "2.2%")

@@ -28,6 +28,7 @@ def judged(row, logits_after):
     return Judgement(row, steps)
 
 
+@pytest.mark.slow
 def test_explain_evaluation_and_greedy_decoding_agree(tiny):
     reference, seen = reference_of(tiny()), set()
 

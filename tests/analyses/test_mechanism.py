@@ -54,6 +54,7 @@ def test_separation_prior_and_accuracy_equal_naive_under_a_plan(pair):
     assert ours.accuracy_without_prior == pytest.approx((np.mean(a > ours.prior) + np.mean(b < ours.prior)) / 2)
 
 
+@pytest.mark.slow
 def test_the_parts_are_the_means_of_those_that_explain_gives(tiny):
     task = small_task(3)
     study = Study(tiny(), task)
@@ -94,6 +95,7 @@ def test_what_a_head_carries_equals_naive(pair):
 
 
 @pytest.mark.parametrize("name", ["L1H2", "L2N40"])
+@pytest.mark.slow
 def test_tuning_equals_naive(study, tiny, name):
     reference = Reference(tiny())
     candidates = [reference.encode(text, bos=False)[0] for text in small_task().answers]
@@ -106,6 +108,7 @@ def test_tuning_equals_naive(study, tiny, name):
     assert (ours["high"] - ours["logit"]).tolist() == pytest.approx(reach, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_attention_by_role_equals_that_on_each_prompt(tiny):
     task = small_task(2)
     study = Study(tiny(), task)
@@ -117,6 +120,7 @@ def test_attention_by_role_equals_that_on_each_prompt(tiny):
     assert shares.sum() == pytest.approx(1, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_another_factor_or_component_runs_no_forward(tiny):
     study = Study(tiny(), small_counting())
     study.inspect("L0H0")
@@ -135,11 +139,13 @@ def test_another_factor_or_component_runs_no_forward(tiny):
         (lambda text: text.count("(") + text.count(",") - text.count(")"), "goes by the prompt's length"),
     ],
 )
+@pytest.mark.slow
 def test_a_stand_in_is_said_to_follow_what_it_follows(tiny, monkeypatch, count, words):
     count_like(monkeypatch, tiny(), count)
     assert words in follows_sentence(survey(setup_of(Study(tiny(), small_counting()))).compute())
 
 
+@pytest.mark.slow
 def test_on_shuffled_labels_nothing_is_credited_and_a_plan_does_not_hide_that(tiny, monkeypatch):
     count_like(monkeypatch, tiny(), lambda text: 40 * text.count("("))
     rows = small_task().examples
@@ -194,6 +200,7 @@ def right_less_wrong(reference, rows, logits_of):
     )
 
 
+@pytest.mark.slow
 def test_each_level_equals_naive(rasteer, tiny, tmp_path):
     pd.DataFrame(kinds()).to_csv(tmp_path / "kinds.csv", index=False)
     found = rasteer("mechanism", tiny(), "--task", tmp_path / "kinds.csv", "--by", "far", "--answers", ")", "]")
@@ -221,6 +228,7 @@ def test_each_level_equals_naive(rasteer, tiny, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["L1H2", "L2N40"])
+@pytest.mark.slow
 def test_a_curve_that_would_pool_opposite_answers_is_right_less_wrong(tiny, name):
     reference = Reference(tiny())
     curve = Study(tiny(), kinds()).inspect(name, by="far").tuning
@@ -260,6 +268,7 @@ def test_accuracy_by_two_factors_is_a_heatmap_of_the_prompts(tiny):
     assert len(study.random_control(plan_for(study), draws=1, by="far,odd")) == 3
 
 
+@pytest.mark.slow
 def test_a_files_order_changes_nothing(tiny):
     rows = [{"prompt": f"{'fg'[n % 2]}({n}", "answer": "xy"[n % 2], "attractor": n // 200} for n in range(600)]
     found = []
@@ -348,6 +357,7 @@ def test_bad_input(study, call, message):
         call(study)
 
 
+@pytest.mark.slow
 def test_accuracy_and_prompts_break_down_by_a_files_factor(rasteer, tiny, tmp_path, monkeypatch):
     count_like(monkeypatch, tiny(), lambda text: -9 if "g" in text else 99)
     rows = [f"{'fg'[n % 2]}({n},),{'fg'[n % 2]}-name,test" for n in range(12)]

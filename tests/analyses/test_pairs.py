@@ -56,6 +56,7 @@ def test_effects_keep_the_doubled_bracket_and_edges_take_a_plus(tiny):
     assert "leaves out 1-paren" in notes
 
 
+@pytest.mark.slow
 def test_a_pair_that_the_tokenizer_breaks_falls_back_to_one_that_lines_up(joining):
     lines, notes = last_lines(joining, PAPER)
     assert {line for line, _ in lines} == {"print((", "print(str+", "print(str(str+", "print(str(str(str+"}
@@ -68,6 +69,7 @@ def test_a_pair_that_the_tokenizer_breaks_falls_back_to_one_that_lines_up(joinin
     assert without_opener("print(str(1", 5, encode, "+") is None
 
 
+@pytest.mark.slow
 def test_the_papers_baseline_falls_back_too(joining, monkeypatch):
     setup = setup_of(Study(joining, PAPER))
     # It patches only prompts that the model gets right, and a random model has few.
@@ -78,6 +80,7 @@ def test_the_papers_baseline_falls_back_too(joining, monkeypatch):
     assert fallback.startswith("In 2-paren, 3-paren and 4-paren")
 
 
+@pytest.mark.slow
 def test_a_files_own_counterfactuals_are_never_swapped_and_a_subtask_without_any_is_named(joining):
     rows = [{**vars(row), "counterfactual": row.counterfactual[0]} for row in PAPER.examples]
     names = ("prompt", "answer", "subtask", "split", "counterfactual")

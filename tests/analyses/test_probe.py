@@ -65,6 +65,7 @@ def plain_probe(features, classes, splits):
 
 
 @pytest.mark.parametrize("name", ["gpt2", "llama"])
+@pytest.mark.slow
 def test_every_figure_equals_naive(tiny, no_room, name):
     whole = task_of(lambda n, place: f"{'fgh'[(place + n // 32) % 3]}({n * 7}", rows=128)
     # The classes are unequal, so a plain mean would differ.
@@ -92,6 +93,7 @@ def test_every_figure_equals_naive(tiny, no_room, name):
     assert found.length == pytest.approx(plain_probe(lengths, classes, splits))
 
 
+@pytest.mark.slow
 def test_length_confounds_the_papers_template_and_the_untrained_copy_is_freed(rasteer, tiny, task_file):
     found = rasteer("probe", tiny(), "--task", task_file)
     assert (found["finding"], found["length"]) == ("confounded", 1)
@@ -101,6 +103,7 @@ def test_length_confounds_the_papers_template_and_the_untrained_copy_is_freed(ra
     assert not any(weights.random_seed is not None for weights in loaded_weights())
 
 
+@pytest.mark.slow
 def test_what_an_untrained_copy_shows_too_is_confounded(tiny):
     found = Study(tiny(), task_of(by_name)).probe(by="last")
     assert (found.finding, found.length, found.table["accuracy"].min()) == ("confounded", 0.5, 1)
@@ -110,6 +113,7 @@ def test_what_an_untrained_copy_shows_too_is_confounded(tiny):
 
 
 @pytest.mark.parametrize(("lean", "finding", "output"), [(-9, "read well", 1), (99, "read badly", 0.5)])
+@pytest.mark.slow
 def test_the_output_reads_it_well_or_badly(tiny, no_room, monkeypatch, lean, finding, output):
     count_like(monkeypatch, tiny(), lambda text: lean + 20 * ("g" in text))
     study = Study(tiny(), task_of(lambda n, place: f"{100 + n}({'fg'[place]}"))
@@ -124,6 +128,7 @@ def test_a_factor_that_is_not_the_answer_is_not_blamed_on_the_output(tiny, no_ro
     assert "the task does not ask for it" in Study(tiny(), task_of(by_name)).probe(by="last").sentence
 
 
+@pytest.mark.slow
 def test_shuffled_labels_are_not_readable(tiny):
     rows = small_task(24).examples
     answers = random.Random(0).sample([row.answer for row in rows], len(rows))
@@ -132,6 +137,7 @@ def test_shuffled_labels_are_not_readable(tiny):
     assert found.finding == "not readable" and "chance is 25%" in found.sentence
 
 
+@pytest.mark.slow
 def test_answers_that_begin_alike_are_told_apart_by_their_later_tokens(tiny, no_room):
     task = task_of(by_name, ("x", "x:", "y:"))
     setup = setup_of(Study(tiny(), task))
@@ -154,6 +160,7 @@ def test_too_few_rows_are_refused_with_the_number_needed_and_rare_classes_are_le
     assert Study(tiny(), with_a_rare_one).probe().notes[0].startswith("1 row left out, with «x»")
 
 
+@pytest.mark.slow
 def test_a_large_sorted_file_gives_a_bounded_and_balanced_sample(tiny):
     rows = [{"prompt": f"f({n}", "answer": "x", "side": "ab"[n < 600], "split": SPLITS[n % 4]} for n in range(3000)]
     samples = []

@@ -132,6 +132,7 @@ def test_a_readout_is_exported_from_any_stored_form(tiny, tmp_path, form):
     check_export(folder, tmp_path / "out", edited(tiny()))
 
 
+@pytest.mark.slow
 def test_a_readout_is_exported_with_an_adapter(tiny, tmp_path):
     write_adapter(tmp_path / "adapter", tiny())
     study = Study(tmp_path / "adapter")
@@ -140,6 +141,7 @@ def test_a_readout_is_exported_with_an_adapter(tiny, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["gpt2", "gemma2"])
+@pytest.mark.slow
 def test_what_the_fit_found_by_arithmetic_is_what_forwards_give(tiny, name):
     study = Study(tiny(name), small_task(), device="cpu")
     setup = setup_of(study)
@@ -152,6 +154,7 @@ def test_what_the_fit_found_by_arithmetic_is_what_forwards_give(tiny, name):
     assert f"on {len(setup.encoded.split('train'))} training prompts" in found.procedure()
 
 
+@pytest.mark.slow
 def test_the_fit_keeps_to_its_limit(study):
     found = study.fit(learn="readout", max_cost=0.002)
     assert max(found.cost.values()) <= 0.0016 < found.trials["dev_cost"].max() and found.held_back
@@ -163,6 +166,7 @@ def test_many_answers_are_refused(tiny):
         Study(tiny(), rows).fit(learn="readout")
 
 
+@pytest.mark.slow
 def test_the_fit_holds_a_sample_however_many_rows_there_are(tiny, monkeypatch):
     sizes = []
     on_prompts = Outputs.on_prompts

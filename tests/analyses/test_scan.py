@@ -38,6 +38,7 @@ def test_sub_tasks_that_share_an_answer_are_scored_as_naive(tiny):
 
 
 @pytest.mark.parametrize(("tau", "gate"), [(0.4, True), (0.9, False)])
+@pytest.mark.slow
 def test_fast_scan_equals_naive(pair, tau, gate, monkeypatch):
     # Small slices and tiles, so that a tiny vocabulary takes every path that a real one does.
     monkeypatch.setattr(neuron_filter, "SLICE_ENDS", (64, 128))
@@ -49,12 +50,14 @@ def test_fast_scan_equals_naive(pair, tau, gate, monkeypatch):
     assert 0 < ranking.metrics["recall"].mean() < 1
 
 
+@pytest.mark.slow
 def test_blocks_and_chunks_do_not_change_the_scan(tiny, study, setup, monkeypatch):
     monkeypatch.setattr(scanning, "BLOCK_PROMPTS", 7)
     monkeypatch.setattr(setup.runner, "chunk_tokens", 5)
     assert_equal_scores(study, Reference(tiny()))
 
 
+@pytest.mark.slow
 def test_answers_of_several_tokens_are_scored_at_each_token(tiny):
     examples = [replace(e, answer=f"{e.answer}:{e.prompt[-1]}", subtask="all") for e in small_task().examples]
     study = Study(tiny("llama"), Task("long", tuple(examples)))

@@ -70,6 +70,7 @@ def test_an_evaluation_says_what_happened(counts, words):
 
 
 @given(st.lists(st.floats(-3, 3, width=32), min_size=4, max_size=4))
+@pytest.mark.slow
 def test_the_effects_sentence_names_the_extremes_with_their_signs(heads):
     values = np.tile(np.array([*heads, 9, -9], dtype=np.float32), (2, 2, 1))
     sentence = Effects([2, 2, 1], ["all"], {"direct": values}, {}, 0.0, 1, []).sentence
@@ -124,6 +125,7 @@ def test_a_lean_is_blamed_only_where_it_makes_this_mistake(changes, margin, lean
 
 
 @given(st.lists(shares, min_size=6, max_size=6), st.booleans())
+@pytest.mark.slow
 def test_series_are_compared_by_their_steered_means(values, forced):
     table = pd.DataFrame({"series": list("aaabbb"), "top_k": [0, 1, 5] * 2, "accuracy": values})
     sentence = compare_series(table.assign(top1=0.0) if forced else table)

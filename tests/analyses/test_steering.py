@@ -18,6 +18,7 @@ from tests.reference import Reference
 from tests.tiny import SCALES, plan_for, small_task
 
 
+@pytest.mark.slow
 def test_evaluation_equals_naive(pair):
     study, reference = pair
     found = study.evaluate(plan_for(study))
@@ -31,6 +32,7 @@ def test_evaluation_equals_naive(pair):
         ]
 
 
+@pytest.mark.slow
 def test_a_long_answer_is_right_only_if_every_token_is(tiny):
     reference, examples = Reference(tiny()), []
     for example in small_task().examples:
@@ -56,6 +58,7 @@ def contested(tiny):
     return Study(tiny(), Task("contested", tuple(rows)), device="cpu")
 
 
+@pytest.mark.slow
 def test_the_search_chooses_as_whole_dev_runs_would_with_fewer_forwards(contested, monkeypatch):
     setup, effort = setup_of(contested), replace(FULL, top_ks=(0, 2, 5, 12))
     order, model = setup.shape.all_heads(), setup.runner.model
@@ -76,6 +79,7 @@ def test_the_search_chooses_as_whole_dev_runs_would_with_fewer_forwards(conteste
         assert setting == own[first_best([means[each] for each in own])]
 
 
+@pytest.mark.slow
 def test_a_search_whose_runs_are_stored_needs_no_weights(contested):
     setup = setup_of(contested)
     order = setup.shape.all_heads()

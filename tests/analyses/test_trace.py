@@ -135,6 +135,7 @@ def telling(study):
     return {"counterfactual": OTHER, "expect": letters[moved.argmax()], "against": letters[moved.argmin()]}
 
 
+@pytest.mark.slow
 def test_the_curve_is_of_real_cuts_and_survives_small_chunks(study, tiny, telling, monkeypatch):
     monkeypatch.setattr(setup_of(study).runner, "chunk_tokens", 16)
     found = study.trace(PROMPT, **telling)
@@ -156,6 +157,7 @@ def test_the_curve_is_of_real_cuts_and_survives_small_chunks(study, tiny, tellin
     assert all(found.plot(name).layout for name in ("routes", "faithfulness", "map"))
 
 
+@pytest.mark.slow
 def test_the_counterfactual_is_typed_the_rows_own_or_a_bracket(study, tiny):
     def traced(prompt, on=study, **change):
         return routes(setup_of(on), Ask(prompt), Change(**change)).compute()
@@ -211,6 +213,7 @@ def test_bad_input_is_refused_and_a_bad_counterfactual_before_any_forward(study,
     assert "block" in options or model.forwards == before
 
 
+@pytest.mark.slow
 def test_the_command_gives_the_fields_and_a_block_takes_one_forward(rasteer, tiny, study):
     arguments = ("trace", tiny(), "--prompt", PROMPT, "--bracket", 2, "--device", "cpu")
     plain = rasteer(*arguments)

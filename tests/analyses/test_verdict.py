@@ -42,6 +42,7 @@ def assert_path(setup, ask, active, found):
     assert found.rescue_path["later MLPs"] == pytest.approx(change[later].sum(), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_rescue_and_culprits_equal_real_forwards(study, tiny):
     reference, scoring, seen = Reference(tiny()), Scoring(accuracy_threshold=0.3), set()
     heads = study.scan().rank(scoring).table.query("kind == 'head'")
@@ -83,6 +84,7 @@ def test_culprits_must_win_clearly(setup, monkeypatch, leads, culprits):
     assert diagnose(setup, Ask("x y z", ")))"), UNSTEERED, None).compute().culprits == culprits
 
 
+@pytest.mark.slow
 def test_there_is_no_verdict_without_a_scan_or_for_an_answer_outside_the_task(study):
     found = study.explain("x y z", expect=")))")
     assert (found.verdict, found.rescue, found.line) == (None, None, None)

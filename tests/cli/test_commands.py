@@ -76,6 +76,7 @@ def test_a_plans_journey(rasteer, tiny, task_file, small_grids, tmp_path):
     assert Plan.load(plan).provenance["result"] == "fit"
 
 
+@pytest.mark.slow
 def test_a_tilde_means_home_in_every_path(rasteer, tiny, task_file, monkeypatch):
     monkeypatch.setenv("HOME", str(home := task_file.parent))
     model = [tiny(), f"--task=~/{task_file.name}"]
@@ -87,6 +88,7 @@ def test_a_tilde_means_home_in_every_path(rasteer, tiny, task_file, monkeypatch)
     assert rasteer("cache", "import", "~/results.zip")["entries"] == exported
 
 
+@pytest.mark.slow
 def test_every_command_also_prints_for_a_person(tiny, task_file, small_grids, capsys):
     model = [str(tiny()), "--task", str(task_file)]
     for arguments, words in (
@@ -153,6 +155,7 @@ def test_a_classroom_needs_a_warmed_model(capsys, monkeypatch):
     assert "rasteer warm" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_snippets_that_the_dashboard_shows_run(tiny, task_file, rasteer, monkeypatch, capsys):
     monkeypatch.chdir(task_file.parent)
     setup, prompt = setup_of(Study(tiny(), task_file.name)), "-x '$(touch made)' \"\nf(1"
@@ -166,6 +169,7 @@ def test_the_snippets_that_the_dashboard_shows_run(tiny, task_file, rasteer, mon
     assert explained["sentence"] in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_explain_and_inspect_give_their_fields(rasteer, tiny, capsys):
     asked = ["--prompt", "f(g(1", "--against", "("]
     found, head, neuron = (
@@ -182,6 +186,7 @@ def test_explain_and_inspect_give_their_fields(rasteer, tiny, capsys):
     assert "It promotes" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_int8_and_another_base_are_told_with_the_result(rasteer, tiny, tmp_path):
     write_adapter(tmp_path / "adapter", tiny("llama"))
     edit_json(tmp_path / "adapter" / "adapter_config.json", base_model_name_or_path="/gone")

@@ -16,6 +16,7 @@ def own(tmp_path):
     return ["--task", tmp_path / "own.json", "--columns", columns, "--template", "f({x}", "--shots", 1]
 
 
+@pytest.mark.slow
 def test_effects(rasteer, tiny, own, tmp_path, capsys):
     found = rasteer("effects", tiny(), *own, "--csv", tmp_path / "effects.csv")
     first = found["components"][0]
@@ -28,6 +29,7 @@ def test_effects(rasteer, tiny, own, tmp_path, capsys):
     assert "real patching" in out and '"good" is the answer' in err
 
 
+@pytest.mark.slow
 def test_steering_names_its_measure(rasteer, tiny, own, task_file, capsys):
     steer = ["steer", tiny(), "--top-k", 1, "--scale", 2, "--no-controls"]
     forced, plain = rasteer(*steer, *own, "--ranking", "patching"), rasteer(*steer, "--task", task_file)

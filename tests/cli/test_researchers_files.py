@@ -28,6 +28,7 @@ def test_the_version(rasteer, tiny, mine, capsys):
     assert all(part in scanned["methods"] for part in ("6 train, 3 dev and 3 test", "1 solved training row", VERSION))
 
 
+@pytest.mark.slow
 def test_chat(rasteer, tiny, mine, tmp_path):
     assert f"{tiny()} has no chat template" in rasteer("scan", tiny(), "--task", mine, "--chat", fails=True)
     folder = shutil.copytree(tiny(), tmp_path / "chat")
@@ -38,6 +39,7 @@ def test_chat(rasteer, tiny, mine, tmp_path):
     assert "template tokens" in explanation.plot("sources").layout.yaxis.ticktext[0]
 
 
+@pytest.mark.slow
 def test_token_ids_give_what_their_texts_give(tiny):
     ids = ROWS.assign(answer_id=[Reference(tiny()).encode(text)[-1] for text in ROWS["answer"]]).drop(columns="answer")
     by_id, by_text = (Study(tiny(), rows).evaluate(split="all").prompts["margin_before"] for rows in (ids, ROWS))

@@ -154,6 +154,7 @@ def test_token_ids_are_shown_decoded(unrestricted, model, tiny):
     assert any(f'{ids[0]} is "))" and {ids[1]} is "x"' in each.value.replace("\\", "") for each in app.warning)
 
 
+@pytest.mark.slow
 def test_a_nested_file_s_first_rows_are_shown_as_the_model_gets_them(unrestricted, model):
     app = dialog_with(model, "names.jsonl", (DATA / "nested-names.jsonl").read_bytes())
     assert ["metadata.indirect_object", "Ann"] in app.dataframe[-1].value.to_numpy().tolist()

@@ -3,6 +3,8 @@
 import shlex
 from pathlib import Path
 
+import pytest
+
 from rasteer_core.analyses.scan.ranking import Scoring
 from rasteer_core.dashboard.panels.reproduce import commands, python_code
 from rasteer_core.dashboard.state.uploads import keep_upload
@@ -10,6 +12,7 @@ from rasteer_core.dashboard.state.view import View
 from rasteer_core.study import Study, setup_of
 
 
+@pytest.mark.slow
 def test_an_upload_with_its_options_is_reproduced(tiny, tmp_path, rasteer, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     rows = [f"{noun}{ending},{verb}" for noun in "abcdefgh" for ending, verb in (("", "is"), ("s", "are"))]

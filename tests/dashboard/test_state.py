@@ -36,6 +36,7 @@ views = st.builds(
 
 
 @given(views)
+@pytest.mark.slow
 def test_a_view_survives_its_url(view):
     assert from_query(to_query(view)) == (view, [])
 

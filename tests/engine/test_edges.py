@@ -113,6 +113,7 @@ class ByHand:
 
 
 @pytest.mark.every_family
+@pytest.mark.slow
 def test_cuts_and_scores_equal_hooks_by_hand_or_the_family_is_refused(pair, family):
     setup, reference = setup_of(pair[0]), pair[1]
     if family in REFUSED:
@@ -143,6 +144,7 @@ def test_cuts_and_scores_equal_hooks_by_hand_or_the_family_is_refused(pair, fami
 
 
 @pytest.mark.parametrize("name", ["gpt2", "llama"])
+@pytest.mark.slow
 def test_the_embeddings_scores_sum_to_the_whole_change_however_the_steps_are_chunked(tiny, name, monkeypatch):
     """Integrated gradients are complete: every path starts with an edge from the embedding."""
     setup, reference = setup_of(Study(tiny(name), small_task())), Reference(tiny(name))
@@ -158,6 +160,7 @@ def test_the_embeddings_scores_sum_to_the_whole_change_however_the_steps_are_chu
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "int8"])
 @pytest.mark.parametrize("name", ["gpt2", "llama"])
+@pytest.mark.slow
 def test_smaller_weights_are_cut_and_scored_about_the_same(tiny, name, dtype):
     rows = rows_of(Reference(tiny(name)))
     exact, small = (setup_of(Study(tiny(name), small_task(), dtype=kind)) for kind in ("float32", dtype))
@@ -191,6 +194,7 @@ def test_a_graph_too_large_is_refused(setup):
         edges.require_room(setup.runner.model, Graph(400, 400, parallel=False), 10)
 
 
+@pytest.mark.slow
 def test_the_map_equals_hooks_by_hand(pair):
     setup, reference = setup_of(pair[0]), pair[1]
     (both,), _ = pair_up(setup.runner, rows_of(reference, TEXTS[:1]))

@@ -68,6 +68,7 @@ def test_a_background_forward_is_preempted_once_and_loses_nothing(setup):
     assert torch.equal(logits, expected)
 
 
+@pytest.mark.slow
 def test_work_that_is_stopped_in_every_forward_gives_the_same_results(tiny, cache_folder, monkeypatch):
     undisturbed = everything(Study(tiny(), small_task(4), device="cpu"))
     monkeypatch.setenv("RASTEER_CACHE", str(cache_folder / "disturbed"))
@@ -120,6 +121,7 @@ def everything(study):
     }
 
 
+@pytest.mark.slow
 def test_no_tensor_is_made_on_the_default_device(study, setup):
     """With the default device set to `meta`, a tensor that does not follow the model has no values."""
     setup.weights.load()

@@ -86,6 +86,7 @@ def test_every_experiment_is_under_one_question_and_is_tried_here():
 
 @pytest.mark.parametrize("name", SHAPES)
 @pytest.mark.parametrize(("share", "n", "reply"), [(0.8, 200, "yes"), (0.5, 5000, "no"), (0.8, 3, "cannot tell")])
+@pytest.mark.slow
 def test_the_answer_follows_the_numbers_and_their_intervals(name, share, n, reply):
     found = answer(name, share, n)
     assert found.answer == reply

@@ -27,6 +27,7 @@ def with_value_biases_folded(reference):
     return reference
 
 
+@pytest.mark.slow
 def test_without_constants_equals_a_model_with_folded_biases(tiny):
     usual = setup_of(Study(tiny(), task := small_task(2), device="cpu"))
     setup, folded = replace(usual, weights=WithoutConstants(usual.weights)), with_value_biases_folded(Reference(tiny()))
@@ -42,6 +43,7 @@ def test_without_constants_equals_a_model_with_folded_biases(tiny):
     assert scan(usual).stored() is before
 
 
+@pytest.mark.slow
 def test_a_neurons_accuracy_counts_only_the_prompts_that_pass_its_gate(setup, tiny):
     reference, candidates = Reference(tiny()), setup.encoded.candidates
     runs = [(item, reference.run(list(item.prompt))[1]) for item in setup.encoded.split("train")]
@@ -57,6 +59,7 @@ def test_a_neurons_accuracy_counts_only_the_prompts_that_pass_its_gate(setup, ti
     assert (found >= 0.7).sum() > (usual.accuracy[[each.kind == "neuron" for each in usual.components]] >= 0.7).sum()
 
 
+@pytest.mark.slow
 def test_each_subtask_has_a_scale_and_the_papers_figures_stand_beside(study, small_grids, monkeypatch):
     setup = setup_of(study)
     monkeypatch.setattr(setup, "task", replace(setup.task, name="parentheses"))

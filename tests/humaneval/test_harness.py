@@ -135,6 +135,7 @@ def test_a_broken_bubblewrap_is_noticed(bubblewrap, tmp_path, monkeypatch, scrip
     assert "could not run Python" in sandbox_problem()
 
 
+@pytest.mark.slow
 def test_the_modules_import_without_unix():
     code = (
         "import os, signal, sys; sys.modules['resource'] = None; del os.killpg, signal.SIGKILL\n"

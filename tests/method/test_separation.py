@@ -38,6 +38,7 @@ def test_a_model_that_separates_the_wrong_way_round_does_not_separate():
 
 
 @pytest.mark.parametrize("prompts", [3, 20, 150])
+@pytest.mark.slow
 def test_noise_is_seldom_taken_for_separation(prompts):
     assert np.mean([drawn(0, 1, seed, prompts).finding != "does not separate" for seed in range(400)]) <= 0.06
 

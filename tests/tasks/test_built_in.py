@@ -62,6 +62,7 @@ def test_a_fit_never_sees_the_text_that_tests_it():
         assert set(passages(genre, "test")).isdisjoint(passages(genre, "train") + passages(genre, "dev"))
 
 
+@pytest.mark.slow
 def test_a_tokenizer_that_splits_answers_is_told_why(tmp_path, tiny):
     folder = write_model(tmp_path / "model", "gpt2", closers=3)
     with pytest.raises(RasteerError, match=r"no single token for the answer '\){4}'"):
@@ -118,6 +119,7 @@ literals = st.recursive(
 
 
 @given(literals)
+@pytest.mark.slow
 def test_the_closers_complete_any_python_literal(value):
     code = repr(value)
     assert read_brackets(code).balanced

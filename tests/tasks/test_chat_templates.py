@@ -54,6 +54,7 @@ def test_the_date_is_pinned_however_it_is_asked_for():
     assert tokenizers(template)[1].chat([("user", "a")]) == "\nOct 15, 2025"
 
 
+@pytest.mark.slow
 def test_an_edited_template_changes_chat_results_and_no_others(tiny, tmp_path):
     folder = shutil.copytree(tiny(), tmp_path / "chat")
 

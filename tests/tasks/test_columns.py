@@ -109,6 +109,7 @@ def as_parquet(columns, **options):
     return out.getvalue()
 
 
+@pytest.mark.slow
 def test_a_parquet_category_counts_once():
     answers = pd.Categorical([f" the answer numbered {n % 4000}" for n in range(20_000)])
     frame = pd.DataFrame({"prompt": [f"Question {n}" for n in range(20_000)], "answer": answers})

@@ -271,6 +271,7 @@ cells = st.text(" \n\t,;|\"'\\{[0aé語😀\u2028", min_size=1, max_size=8).filt
 
 @settings(seeded, max_examples=40)
 @given(st.dictionaries(cells, cells, min_size=1, max_size=6), st.integers())
+@pytest.mark.slow
 def test_any_text_survives_every_format(extra, seed):
     table = [*TABLE, *extra.items()]
     saved = [as_csv(table), as_csv(table, "utf-16-le", delimiter="\t"), as_jsonl(table), as_xlsx(table)]
@@ -281,6 +282,7 @@ def test_any_text_survives_every_format(extra, seed):
 
 @seeded
 @given(st.lists(st.integers(3, 40), min_size=1, max_size=4), st.integers())
+@pytest.mark.slow
 def test_every_subtask_gets_its_share_of_every_split(counts, seed):
     rows = [row for i, count in enumerate(counts) for row in numbered(count, i, start=100 * i)]
     task = parse_task(as_csv([(*HEADER, "subtask"), *rows]), "t", seed=seed)
@@ -293,6 +295,7 @@ def test_every_subtask_gets_its_share_of_every_split(counts, seed):
 
 @settings(seeded, max_examples=400)
 @given(st.sampled_from([b"", *SAVED.values()]), st.floats(0, 1), st.integers(0, 20), st.binary(max_size=20))
+@pytest.mark.slow
 def test_any_bytes_give_a_task_or_a_user_error(data, where, cut, junk):
     at = int(where * len(data))
     try:

@@ -143,6 +143,7 @@ def test_years_are_text_when_asked():
     assert load_task(DATA / "years.csv", columns="answer=correct_idx").examples[0].answer == "52"
 
 
+@pytest.mark.slow
 def test_unasked_ids_must_be_tokens_that_the_model_finds_likely(tiny, monkeypatch):
     monkeypatch.setattr(token_ids, "_LIKELIEST", 40)
     tokenizer = transformers.AutoTokenizer.from_pretrained(tiny())

@@ -65,6 +65,7 @@ def test_other_files_keep_their_splits():
     assert "has a training prompt as its counterfactual" in load_task(baseline).notes[-1]
 
 
+@pytest.mark.slow
 def test_a_sample_is_the_same_balanced_rows_in_any_order_and_as_an_upload():
     tasks = [load_task(rows) for rows in (SORTED, SORTED[::-1], SORTED.sample(frac=1, random_state=0))]
     tasks.append(uploads.find_task(uploads.keep_upload(tasks[0])))
@@ -79,6 +80,7 @@ def test_a_sample_is_the_same_balanced_rows_in_any_order_and_as_an_upload():
 
 
 @pytest.mark.parametrize("name", ["parentheses", "agreement", "ioi"])
+@pytest.mark.slow
 def test_a_built_in_task_s_sample_is_still_its_first_rows(name):
     task = load_task(name)
     first = [place for place, row in enumerate(task.examples) if row.split == "dev"]
@@ -122,6 +124,7 @@ def test_both_answers_of_a_file_sorted_by_answer_reach_the_model(tiny, small_gri
     assert first == second and first + second < len(answer_of)
 
 
+@pytest.mark.slow
 def test_a_column_without_the_subtask_s_role_is_still_a_factor(tiny):
     rows = KINDS[:24].rename(columns={"subtask": "Sub-task"})
     study = Study(tiny(), rows, columns="subtask=")

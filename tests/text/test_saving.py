@@ -50,6 +50,7 @@ def test_an_input_is_known_under_any_name(tmp_path):
     refuse_inputs(tmp_path / "new.csv", [task, tmp_path])
 
 
+@pytest.mark.slow
 def test_a_report_replaces_only_its_own_files(study, small_grids, tmp_path, monkeypatch):
     monkeypatch.setattr(report, "REPORTED", ["metrics"])
     (folder := tmp_path / "out").mkdir()

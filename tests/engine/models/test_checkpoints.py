@@ -34,6 +34,7 @@ from tests.tiny import (
 
 
 @pytest.mark.parametrize(("family_name", "extra"), [("llama", []), ("gpt2", []), ("qwen2", ["lm_head"])])
+@pytest.mark.slow
 def test_an_adapter_is_merged_live_and_exported(tiny, tmp_path, family_name, extra):
     base = Reference(tiny(family_name))
     tokens = base.encode(PROMPT)
@@ -63,6 +64,7 @@ def test_an_adapter_is_merged_live_and_exported(tiny, tmp_path, family_name, ext
         ("qwen2", {"added_tokens": 3, "trainable_token_indices": [VOCABULARY + 1]}),
     ],
 )
+@pytest.mark.slow
 def test_an_adapter_on_tied_or_grown_embeddings_gives_pefts_logits(tiny, tmp_path, family_name, options):
     adapted = write_adapter(tmp_path / "adapter", tiny(family_name), **options)
     tokens = [5, 9, VOCABULARY - 1 + options.get("added_tokens", 0), 2]
@@ -76,6 +78,7 @@ def test_an_adapter_on_tied_or_grown_embeddings_gives_pefts_logits(tiny, tmp_pat
         np.testing.assert_allclose(Reference(out).logits(tokens), expected, atol=3e-4)
 
 
+@pytest.mark.slow
 def test_a_merge_that_differs_from_pefts_forward_is_refused(tiny, tmp_path, monkeypatch):
     write_adapter(tmp_path / "adapter", tiny("llama"))
     monkeypatch.setattr("peft.tuners.lora.Linear.merge", lambda *_, **__: None)
@@ -118,6 +121,7 @@ def test_an_adapter_is_refused_on_a_base_with_fewer_layers(tiny, tmp_path):
         Study(tmp_path / "adapter", base=shallow).explain(PROMPT)
 
 
+@pytest.mark.slow
 def test_an_adapter_beside_a_whole_model_is_merged_once(tiny, tmp_path):
     folder = shutil.copytree(tiny("llama"), tmp_path / "both")
     before = Study(folder).explain(PROMPT)
@@ -128,6 +132,7 @@ def test_an_adapter_beside_a_whole_model_is_merged_once(tiny, tmp_path):
     assert study.explain(PROMPT).margin != before.margin
 
 
+@pytest.mark.slow
 def test_an_adapters_results_follow_its_base(tiny, tmp_path):
     base = shutil.copytree(tiny("llama"), tmp_path / "base")
     write_adapter(tmp_path / "adapter", base)
@@ -181,6 +186,7 @@ def test_an_adapter_with_weights_that_its_config_leaves_out_is_refused(tiny, tmp
         Study(tmp_path / "adapter").explain(PROMPT)
 
 
+@pytest.mark.slow
 def test_other_unused_tensors_are_named_on_every_result_even_from_the_cache(tiny, tmp_path, rasteer, task_file):
     added = "v_head.layers.0.weight"
     folder = with_tensors(tiny("mistral"), tmp_path / "edited", [added])
@@ -207,6 +213,7 @@ def test_other_unused_tensors_are_named_on_every_result_even_from_the_cache(tiny
         ("gemma3", ["vision_tower.vision_model.encoder.layers.0.mlp.fc1.bias", "multi_modal_projector.norm.weight"]),
     ],
 )
+@pytest.mark.slow
 def test_known_buffers_stay_quiet(tiny, tmp_path, name, buffers):
     study = Study(with_tensors(tiny(name), tmp_path / "old", buffers), device="cpu")
     assert study.explain(PROMPT).warnings == setup_of(study).warnings == []
@@ -223,6 +230,7 @@ def test_generation_stops_at_any_end_token(tiny, tmp_path, file):
     assert len(Study(folder).generate(PROMPT, max_new_tokens=8).pieces) == stop
 
 
+@pytest.mark.slow
 def test_a_plan_works_on_the_same_weights_under_another_name(tiny, tmp_path, monkeypatch):
     first = shutil.copytree(tiny("llama"), tmp_path / "first")
     made = Study(first, small_task(2)).scan().rank().top(3)

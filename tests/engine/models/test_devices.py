@@ -58,6 +58,7 @@ def test_the_simulation_refuses_what_cuda_would():
 
 
 @pytest.mark.every_family
+@pytest.mark.slow
 def test_every_family_loads_and_explains(tiny, family, on_gpus):
     alone = Study(tiny(family), device="cpu")
     expected = alone.explain(PROMPT, plan_for(alone))
@@ -89,6 +90,7 @@ def test_results_on_gpus_equal_the_cpus(tiny, small_grids, name, dtype, gpus, ca
         assert not differences(results_on(tiny(name), task, "cuda", dtype, CALLS[calls]), expected, ALLOWED)
 
 
+@pytest.mark.slow
 def test_a_gpu_from_ampere_on_multiplies_in_bfloat16(tiny, on_gpus, monkeypatch):
     monkeypatch.setattr(arithmetic, "is_fast_in_bfloat16", is_fast_in_bfloat16)
     monkeypatch.setattr(arithmetic, "ALLOWED_SHIFT", 10.0)
@@ -114,6 +116,7 @@ def test_a_random_network_is_spread_too(tiny, on_gpus):
         assert devices_of(model) == [FIRST, SECOND, SECOND]
 
 
+@pytest.mark.slow
 def test_an_adapter_is_merged_on_its_way_to_the_devices(tiny, on_gpus, tmp_path):
     write_adapter(tmp_path / "adapter", tiny("llama"))
     expected = Study(tmp_path / "adapter", device="cpu").explain(PROMPT).margin
@@ -141,6 +144,7 @@ def usual_precision():
         lambda: setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32"),
     ],
 )
+@pytest.mark.slow
 def test_tf32_from_outside_changes_no_result_and_is_left_on(tiny, on_gpus, usual_precision, switch_on):
     expected = Study(tiny(), device="cpu").explain(PROMPT)
     switch_on()

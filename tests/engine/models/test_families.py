@@ -32,6 +32,7 @@ def test_every_listed_architecture_has_a_tiny_model():
 
 
 @every_family
+@pytest.mark.slow
 def test_logits_alone_padded_packed_and_resumed_equal_plain(pair):
     runner, reference = setup_of(pair[0]).runner, pair[1]
     model, prompts = runner.model, sorted(tuple(reference.encode(text)) for text in PROMPTS)
@@ -45,6 +46,7 @@ def test_logits_alone_padded_packed_and_resumed_equal_plain(pair):
 
 
 @pytest.mark.parametrize("name", ["mistral", "qwen3", "phi3", "starcoder2", "gemma2", "gemma3-multimodal", "gpt-neo"])
+@pytest.mark.slow
 def test_these_prompts_do_show_the_window(tiny, name, monkeypatch):
     reference, runner = Reference(tiny(name)), setup_of(Study(tiny(name), device="cpu")).runner
     monkeypatch.setattr(runner.model.modules, "windows", {})
@@ -72,6 +74,7 @@ def test_parts_sum_and_sensitivity_equals_finite_differences(pair, family):
 
 
 @pytest.mark.parametrize("name", ["gemma2", "olmo2"])
+@pytest.mark.slow
 def test_a_normed_blocks_parts_sum_to_what_it_adds_to_the_stream(tiny, name):
     reference, found = Reference(tiny(name)), Study(tiny(name), device="cpu").explain(LONG)
     block, seen = reference.model.model.layers[1], {}
@@ -172,6 +175,7 @@ def test_a_multimodal_config_may_leave_out_what_transformers_assumes(tiny):
 
 
 @every_family
+@pytest.mark.slow
 def test_effects_over_a_task_equal_single_prompts_and_real_patching(tiny, family):
     rows = [replace(e, counterfactual=(e.prompt.replace("#print", "#str"), "")) for e in small_task(1).examples]
     study, reference = Study(tiny(family), Task("paired", tuple(rows)), device="cpu"), Reference(tiny(family))

@@ -51,6 +51,7 @@ def test_sound_weights_are_not_called_damaged(tiny, tmp_path, changes, dtype):
 @pytest.mark.parametrize(
     ("name", "changes"), [("gpt2", {"scale_attn_weights": False}), ("gemma3", {"attn_logit_softcapping": 0.5})]
 )
+@pytest.mark.slow
 def test_a_listed_family_with_a_setting_that_the_bridge_ignores_is_refused(tiny, tmp_path, name, changes):
     folder = shutil.copytree(tiny(name), tmp_path / "model")
     edit_json(folder / "config.json", **changes)
@@ -69,6 +70,7 @@ def test_a_tokenizer_that_its_declared_class_spoils_is_read_as_it_is_stored(tiny
 
 
 @pytest.mark.parametrize("onednn", [False, True])
+@pytest.mark.slow
 def test_either_cpu_kernel_gives_plain_transformers_logits(tiny, family, tmp_path, monkeypatch, onednn):
     if onednn and not kernels.has_onednn():
         pytest.skip("this torch has no oneDNN")
@@ -90,6 +92,7 @@ def test_the_onednn_projection_has_the_plain_ones_gradient():
     torch.testing.assert_close(torch.autograd.grad(ours, x, pull), torch.autograd.grad(plain, x, pull))
 
 
+@pytest.mark.slow
 def test_weights_are_shared_and_then_freed(tiny, tmp_path):
     folder = shutil.copytree(tiny(), tmp_path / "model")
     first, second = Study(folder), Study(folder, "add")
@@ -140,6 +143,7 @@ def test_unsupported_models_are_refused_by_name(tiny, tmp_path, changes, words):
         Study(edited_copy(tiny, tmp_path, **changes))
 
 
+@pytest.mark.slow
 def test_a_repositorys_own_code_is_never_run(tiny, tmp_path):
     folder = edited_copy(tiny, tmp_path, auto_map={"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"})
     (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")

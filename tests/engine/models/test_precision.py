@@ -55,6 +55,7 @@ def assert_explains_as_rounded(folder, tmp_path, dtype):
 
 
 @pytest.mark.every_family
+@pytest.mark.slow
 def test_int8_is_float32_arithmetic_on_the_rounded_weights_and_holds_no_more(tiny, family, tmp_path):
     model = assert_explains_as_rounded(tiny(family), tmp_path, "int8")
     modules = list(model._bridge.blocks.modules())
@@ -64,6 +65,7 @@ def test_int8_is_float32_arithmetic_on_the_rounded_weights_and_holds_no_more(tin
     assert whole == []
 
 
+@pytest.mark.slow
 def test_bfloat16_is_float32_arithmetic_on_the_rounded_weights(tiny, family, tmp_path):
     assert assert_explains_as_rounded(tiny(family), tmp_path, "bfloat16").arithmetic == "float32"
 
@@ -116,6 +118,7 @@ def test_no_projection_is_read_before_it_is_rounded(tiny, tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize("zipped", [True, False])
+@pytest.mark.slow
 def test_a_pickled_checkpoint_with_both_sides_of_a_tie_is_the_same_model(tiny, tmp_path, zipped):
     folder = shutil.copytree(tiny(), tmp_path / "old", ignore=shutil.ignore_patterns("*.safetensors"))
     tensors = Reference(tiny()).model.state_dict()
@@ -127,6 +130,7 @@ def test_a_pickled_checkpoint_with_both_sides_of_a_tie_is_the_same_model(tiny, t
     assert setup_of(pickled).facts.fingerprint == exact.facts.fingerprint
 
 
+@pytest.mark.slow
 def test_an_export_in_int8_is_made_from_the_stored_tensors(tiny, tmp_path):
     write_adapter(tmp_path / "adapter", tiny("llama"))
     for place, folder in enumerate((tiny("llama"), tmp_path / "adapter")):
@@ -136,6 +140,7 @@ def test_an_export_in_int8_is_made_from_the_stored_tensors(tiny, tmp_path):
 
 
 @pytest.mark.parametrize("options", [{}, {"use_dora": True}, {"lora_bias": True}, {"modules_to_save": ["down_proj"]}])
+@pytest.mark.slow
 def test_an_adapter_is_merged_before_its_base_is_rounded(tiny, tmp_path, options):
     adapted = write_adapter(tmp_path / "adapter", tiny("llama"), target_modules=["q_proj", "o_proj"], **options)
     merged = shutil.copytree(tiny("llama"), tmp_path / "merged")
@@ -144,6 +149,7 @@ def test_an_adapter_is_merged_before_its_base_is_rounded(tiny, tmp_path, options
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_random_network_in_int8_is_seeded_and_starts_as_transformers_does(tiny):
     setup = setup_of(Study(tiny(), dtype="int8"))
 
@@ -168,6 +174,7 @@ def test_a_random_network_in_int8_is_seeded_and_starts_as_transformers_does(tiny
         (True, 10.0, [], "float32"),
     ],
 )
+@pytest.mark.slow
 def test_half_arithmetic_needs_a_fast_device_and_agreement(
     tiny, tmp_path, monkeypatch, is_fast, allowed, prompts, expected
 ):
@@ -182,6 +189,7 @@ def test_half_arithmetic_needs_a_fast_device_and_agreement(
     assert np.corrcoef(found.gradient.heads.ravel(), exact.gradient.heads.ravel())[0, 1] > 0.99
 
 
+@pytest.mark.slow
 def test_rounding_is_told_only_where_something_was_rounded(tiny, tmp_path):
     def told(folder, dtype):
         weights = setup_of(Study(folder, dtype=dtype)).weights

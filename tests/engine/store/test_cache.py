@@ -129,6 +129,7 @@ def test_a_cache_that_cannot_be_created_is_reported(tiny, tmp_path, monkeypatch,
     assert "RASTEER_CACHE" in caplog.text
 
 
+@pytest.mark.slow
 def test_the_size_limit_holds(cache_folder, monkeypatch):
     monkeypatch.setenv("RASTEER_CACHE_GB", "0.003")
     store = Store(cache_folder)
@@ -139,6 +140,7 @@ def test_the_size_limit_holds(cache_folder, monkeypatch):
     assert "size limit" in store.disk.problem
 
 
+@pytest.mark.slow
 def test_changed_weights_under_one_path_are_never_stale(tmp_path):
     folder = write_model(tmp_path / "model", "gpt2")
     stamp, loaded, unloaded = (folder / "model.safetensors").stat(), Study(folder), Study(folder, dtype="bfloat16")
@@ -152,6 +154,7 @@ def test_changed_weights_under_one_path_are_never_stale(tmp_path):
         unloaded.explain("f(1")
 
 
+@pytest.mark.slow
 def test_an_interrupted_scan_and_sweep_resume(study, setup, cache_folder, tiny, monkeypatch):
     model = setup.runner.model
 

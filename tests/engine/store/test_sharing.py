@@ -128,6 +128,7 @@ def test_every_analysis_and_the_lesson_open_from_the_file_with_no_weights(
     assert not setup_of(browsed).weights.available
 
 
+@pytest.mark.slow
 def test_a_copy_of_the_folder_takes_the_results_and_another_model_does_not(
     folder, built_in, tiny, rasteer, on_a_laptop, tmp_path
 ):
@@ -145,6 +146,7 @@ def test_a_copy_of_the_folder_takes_the_results_and_another_model_does_not(
     assert not [each for each in rasteer("cache", "info")["models"] if each["model"].startswith("folder:")]
 
 
+@pytest.mark.slow
 def test_it_lists_what_it_wrote_and_what_it_left_out(folder, built_in, tmp_path, capsys):
     study = Study(folder)
     study.scan()
