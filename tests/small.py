@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import cache
 
 from rasteer_core.analyses.explain import board
-from rasteer_core.analyses.fit import choosing, cost, output_layer, rivals, search
-from rasteer_core.analyses.fit.passes import outputs
+from rasteer_core.analyses.fit import choosing, cost, rivals, search
+from rasteer_core.analyses.fit.passes import output_layer, outputs
 from rasteer_core.analyses.inspect import examples
 from rasteer_core.tasks import registry
 from rasteer_core.teaching import warming

@@ -86,7 +86,8 @@ def test_the_docstring_names_every_argument_and_its_example_runs(
     studies[:] = [names["study"]]
     (example,) = doctest.DocTestFinder(recurse=False).find(documented, name, globs=names)
     failed, tried = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(example)
-    assert tried > failed == 0
+    assert tried, "its docstring needs an example"
+    assert not failed
 
 
 @pytest.mark.slow

@@ -102,7 +102,7 @@ class Ablation(Displayed, Result):
         apart = ", taken apart for the first token, the last, and those between" if self.at == EVERY_POSITION else ""
         value = {
             MEAN: f"their means over {training}{apart} (mean ablation)",
-            ZERO: "zero (zero ablation)",
+            ZERO: "zero (zero ablation), leaving any bias of the projection that they enter",
             COUNTERFACTUAL: "their values on each prompt's counterfactual (activation patching)",
         }[settings["replacement"]]
         return (

@@ -9,7 +9,7 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from rasteer_core.analyses.fit.output_layer import (
+from rasteer_core.analyses.fit.passes.output_layer import (
     BIAS_SETTINGS,
     READOUT_SETTINGS,
     Goal,
