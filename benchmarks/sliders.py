@@ -81,7 +81,8 @@ def bare_forward() -> float:
 
 def run() -> None:
     Study().scan()
-    forward, moves = bare_forward(), range(5, 5 + 6 * MOVES, 6)
+    forward = bare_forward()
+    moves = range(5, 5 + 6 * MOVES, 6)
     empty = (
         sys.executable,
         "-m",

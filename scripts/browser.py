@@ -110,7 +110,9 @@ def drag(page: Page, name: str, share: float, release: bool = True) -> None:
     box = track.bounding_box()
     assert box
     start = track.evaluate("input => (input.value - input.min) / (input.max - input.min)")
-    left, width, height = box["x"] + _THUMB / 2, box["width"] - _THUMB, box["y"] + box["height"] / 2
+    left = box["x"] + _THUMB / 2
+    width = box["width"] - _THUMB
+    height = box["y"] + box["height"] / 2
     page.mouse.move(left + start * width, height)
     page.mouse.down()
     page.mouse.move(left + share * width, height, steps=3)

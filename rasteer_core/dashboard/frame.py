@@ -52,7 +52,8 @@ def _draw(visit: Visit, page: Callable[[], None], needs_weights: bool, is_lesson
         component("page", "page.js")(
             key="page script", data={"cookie": f"{COOKIE}={visit.person.name}", "scroll": visit.url.scrolls}
         )
-    choices, status = st.sidebar.container(), st.sidebar.container()
+    choices = st.sidebar.container()
+    status = st.sidebar.container()
     failure = None
     with status:
         try:

@@ -92,6 +92,7 @@ def test_arcs_slide_are_chosen_and_blocked_and_another_bracket_is_changed(visit,
     head = other.heads(*other.largest()[0])["name"][0]
     role(page, "button", name=head).click()
     expect(page.get_by_role("dialog").get_by_text(head).first).to_be_visible()
+    expect(page).to_have_url(re.compile(r"query=\d+&key=\d+"))
 
     page = visit("/circuit?prompt=f(g(1&counterfactual=f(1")
     expect_words(page, "The counterfactual has 4 tokens")

@@ -58,9 +58,9 @@ class AttentionScore(Result):
         query, key = (table.loc[(np.sign(self.lead) * table["value"]).idxmax()] for table in (self.query, self.key))
         return (
             f"Token {self.query_position}, {quoted(self.query_token)}, gives {self.attention:.0%} of its attention to "
-            f"token {self.key_position}, {quoted(self.key_token)}, whose score {verb} the other tokens' by "
-            f"{abs(self.lead):.2f}. In the query the largest part of that is from "
-            f"{query['name']} ({query['value']:+.2f}), and in the keys from {key['name']} ({key['value']:+.2f})."
+            f"token {self.key_position}, {quoted(self.key_token)}. Apart from the first token, where heads rest, its "
+            f"score {verb} the other tokens' mean by {abs(self.lead):.2f}. In the query the largest part of that is "
+            f"from {query['name']} ({query['value']:+.2f}), and in the keys from {key['name']} ({key['value']:+.2f})."
         )
 
     def chart(self, side: str) -> Chart:

@@ -25,7 +25,7 @@ _ROW = 232
 _CHIP_HEIGHT = 36
 _THICKEST = 17
 _MOST_LETTERS = 9
-_NUMBERED_ARCS = 8
+_NUMBERED_ARCS = 4
 # Where a cubic curve's handles lie, for it to follow a quarter of an ellipse.
 _BEZIER = 0.55
 _GREY = translucent(UNSTEERED, 0.2)
@@ -153,7 +153,7 @@ def _height_of(layer: float, layers: int) -> float:
 
 
 def _layer_axis(layers: int, right: float) -> Glyph:
-    ticks = {layer: _height_of(layer, layers) for layer in (round(third * (layers - 1) / 3) for third in range(4))}
+    ticks = {layer: _height_of(layer, layers) for layer in (*range(0, layers - 2, -(-layers // 3)), layers - 1)}
     letterings = [Lettering(_LEFT - 8, y, str(layer), anchor="end") for layer, y in ticks.items()]
     letterings.append(Lettering(0, _TOP - 18, "Late layers", anchor="start", is_bold=True))
     letterings.append(Lettering(0, _BOTTOM + 16, "Early", anchor="start", is_bold=True))

@@ -54,6 +54,7 @@ def run(arguments: Namespace) -> Output:
         shown.append(f"With {listed(blocked.blocks)} blocked, the margin is {blocked.margin:+.2f} and it says {said}.")
     shown += ["The largest routes. A score is an estimate, and real is the margin lost by cutting that route:", table]
     if not found.is_ignored:
-        shown += ["The share of the effect that some routes keep, by how they are chosen:", found.curve.round(2)]
+        curve = found.curve.rename(columns={"faithfulness": "by score", "attention": "by attention"}).round(2) + 0
+        shown += ["Faithfulness, the share of the effect that some routes keep, by how they are chosen:", curve]
         shown.append(found.map.sentence)
     return Output(fields, shown, found.warnings)

@@ -28,7 +28,8 @@ def prompts_tool(visit: Visit, _: Ask) -> None:
             turns = changed.groupby("subtask").cumcount().sort_values(kind="stable")
             for place in turns.index[:_LISTED]:
                 row = prompts.loc[place]
-                before, after = token_label(row.said_before), token_label(row.said_after)
+                before = token_label(row.said_before)
+                after = token_label(row.said_after)
                 label = f"{last_line(row.prompt)} · it said “{before}”, and now says “{after}”"
                 example = evaluation.rows[place]
                 st.button(

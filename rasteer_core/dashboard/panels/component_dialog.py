@@ -63,13 +63,16 @@ def _close(visit: Visit) -> None:
 
 
 def _body(visit: Visit, component: Component) -> None:
+    # A head that is opened from an arc is asked about this prompt.
+    on_top = st.container() if visit.view.route else None
     _over_the_task(visit, component.name)
     if component.kind == "mlp":  # it is not scanned, and a plan scales its neurons
         _on_this_prompt(visit, component)
         return
     _scores(visit, component)
     by_subtask = st.container()
-    seen = _on_this_prompt(visit, component)
+    with on_top or st.container():
+        seen = _on_this_prompt(visit, component)
     if seen and seen.candidates is not None:
         with by_subtask, errors_shown():
             _neuron_by_subtask(visit, component, seen)

@@ -125,7 +125,8 @@ def _one_route(visit: Visit, found: Routes, chosen: Route) -> None:
     with st.container(horizontal=True, gap="xxsmall"):
         for head in found.heads(*chosen).head(_SHOWN_HEADS).itertuples():
             label = f"{head.name} {head.score:+.2f}"
-            st.button(label, on_click=visit.open_component, args=(head.name,), width=122, key=f"route head {head.name}")
+            opened = {"component": head.name, "route": str(chosen), "query": chosen.destination, "key": chosen.source}
+            st.button(label, on_click=visit.url.change, kwargs=opened, width=122, key=f"route head {head.name}")
 
 
 def _blocks(visit: Visit, found: Routes, chosen: Route) -> None:

@@ -44,7 +44,8 @@ class Job:
 
 class JobPool:
     def __init__(self, at_once: int, each: int) -> None:
-        self._at_once, self._each = at_once, each
+        self._at_once = at_once
+        self._each = each
         self._open: dict[str, Job] = {}
         self._lock = threading.RLock()
 

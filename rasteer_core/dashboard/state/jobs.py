@@ -36,7 +36,8 @@ class Jobs:
     """One tab's jobs. A job that a run of the page no longer asks for is let go, unless it is kept for the person."""
 
     def __init__(self, person: Person) -> None:
-        self._tab, self._person = Owner(person.name, partial(is_connected, current_session())), person.owner
+        self._tab = Owner(person.name, partial(is_connected, current_session()))
+        self._person = person.owner
         self._own: dict[str, Job] = {}
         self._kept = person.jobs
         self._asked: set[str] = set()

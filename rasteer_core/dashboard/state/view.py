@@ -250,13 +250,15 @@ def to_query(view: View) -> dict[str, str]:
 
 def from_query(query: Mapping[str, str]) -> tuple[View, list[str]]:
     """A bad value gives a notice and the default."""
-    values, notices = {}, []
+    values = {}
+    notices = []
     for setting in fields(View):
         if setting.name in query:
             try:
                 values[setting.name] = setting.metadata["parse"](query[setting.name])
             except (ValueError, RecursionError, RasteerError) as error:
-                given, reason = query[setting.name][:40], str(error)[:200].rstrip(".")
+                given = query[setting.name][:40]
+                reason = str(error)[:200].rstrip(".")
                 notices.append(f"The link's {setting.name}={given!r} was ignored: {reason}. The default is used.")
     # A link that sets one of Explain's figures opens it.
     opened = [look for name, look in (("reader", "sources"), ("lens", "layers")) if name in values]
