@@ -1,5 +1,6 @@
 """The Circuit page's first view: the routes between a prompt's tokens."""
 
+import re
 from pathlib import Path
 from xml.etree import ElementTree
 

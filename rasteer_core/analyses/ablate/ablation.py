@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from rasteer_core.analyses.ablate.figures import ablated_accuracy
+from rasteer_core.analyses.ablate.figures import ablated_accuracy, ablated_margin
 from rasteer_core.analyses.common.display import Displayed
 from rasteer_core.analyses.common.pairs import choose_pairs, lines_up, require_counterfactuals, side_by_side
 from rasteer_core.analyses.common.parts import Charts
@@ -107,8 +107,8 @@ class Ablation(Displayed, Result):
         }[settings["replacement"]]
         return (
             f"At {_place(self.at)} we replaced the activations of {removed} by {value}. We measured accuracy, with 95% "
-            f"Wilson intervals, and the mean logit difference on {self._measured_on}. As a control we did the same "
-            f"with {_RANDOM_SETS} random sets of as many components of each kind."
+            f"Wilson intervals, and the mean logit difference of the right answer over its rival, on "
+            f"{self._measured_on}. As a control we did the same with {_RANDOM_SETS} random sets of as many components of each kind."
         )
 
     def summary(self) -> tuple[str, pd.DataFrame]:
@@ -117,7 +117,11 @@ class Ablation(Displayed, Result):
     def charts(self) -> Charts:
         settings = self.provenance["settings"]
         chosen = f"{'Only' if settings['keep'] else 'Without'} {some_of(settings['components'], 3)}"
-        return {"accuracy": lambda: ablated_accuracy(self.table, chosen, f"Accuracy on {self._measured_on}")}
+        chosen += f" ({settings['replacement']}, {_place(self.at)})"
+        return {
+            "accuracy": lambda: ablated_accuracy(self.table, chosen, self._measured_on),
+            "margin": lambda: ablated_margin(self.table, chosen, self._measured_on),
+        }
 
     @property
     def _measured_on(self) -> str:

@@ -75,7 +75,7 @@ def two_distributions(
             prior = (1 - share) * pair.prior + 0  # adding 0 drops the sign of -0
             low, high = accuracy_interval(accuracy, *both)
             text = f"{start}<b>{accuracy:.0%} right</b> ({100 * low:.0f}–{high:.0%})"
-            text += f"<br>separation {pair.separation:.2f} · prior {prior:+.2f}"
+            text += f"<br>on train: separation {pair.separation:.2f} · prior {prior:+.2f}"
             place = {
                 "x": 0,
                 "xref": "paper",
