@@ -27,6 +27,7 @@ def test_with_no_gpu_it_says_so_and_fails(monkeypatch):
         gpu_check.main()
 
 
+@pytest.mark.slow
 def test_a_device_that_disagrees_or_breaks_fails_it_and_the_rest_still_run(monkeypatch, capsys):
     def broken(study):
         if setup_of(study).weights.device == "cuda":

@@ -96,6 +96,7 @@ def test_only_results_of_a_merge_into_both_sides_of_a_tie_are_left_behind(tiny, 
     assert (find_source(tmp_path / "adapter", open_store()).revision == released.revision) == is_kept
 
 
+@pytest.mark.slow
 def test_another_base_stands_in_for_a_quantized_one_and_is_told(tiny, tmp_path):
     own, adapter, store = shutil.copytree(tiny("llama"), tmp_path / "own"), tmp_path / "adapter", open_store()
     expected = write_adapter(adapter, own)(torch.tensor([[5, 9, 2]])).logits[0, -1]
@@ -220,6 +221,7 @@ def test_known_buffers_stay_quiet(tiny, tmp_path, name, buffers):
 
 
 @pytest.mark.parametrize("file", ["generation_config.json", "config.json"])
+@pytest.mark.slow
 def test_generation_stops_at_any_end_token(tiny, tmp_path, file):
     reference, folder = Reference(tiny("llama")), shutil.copytree(tiny("llama"), tmp_path / "chat")
     tokens = reference.greedy(reference.encode(PROMPT), 8)

@@ -94,6 +94,7 @@ def hub(tiny, tmp_path, monkeypatch):
     server.server_close()
 
 
+@pytest.mark.slow
 def test_a_download_takes_no_code_and_then_needs_no_network(hub, cache_folder, monkeypatch):
     found = Study(NAME).explain("f(1")
     assert found.provenance["revision"] == REVISION
@@ -105,6 +106,7 @@ def test_a_download_takes_no_code_and_then_needs_no_network(hub, cache_folder, m
     assert hub.requests == requests
 
 
+@pytest.mark.slow
 def test_shards_are_those_that_the_index_names(hub, tiny, tmp_path):
     folder = shutil.copytree(tiny(), tmp_path / "sharded")
     names = load_file((folder / "model.safetensors").rename(folder / "part.1.safetensors"))
@@ -119,6 +121,7 @@ def test_shards_are_those_that_the_index_names(hub, tiny, tmp_path):
         Study(f"{NAME}@bad").explain("f(1")
 
 
+@pytest.mark.slow
 def test_an_interrupted_download_says_so_and_can_be_repeated(hub, tiny):
     hub.cut = True
     with pytest.raises(RasteerError, match="broke off"):
@@ -197,6 +200,7 @@ def test_a_model_that_cannot_fit_is_refused_before_its_download(hub, monkeypatch
     assert hub.fetched == ["config.json"]
 
 
+@pytest.mark.slow
 def test_imported_results_are_browsed_without_weights_or_network(hub, tmp_path, monkeypatch):
     table = Study(NAME, small_task()).scan().rank().table
     export_results(open_store(), NAME, tmp_path / "results.zip", small_task())
@@ -211,6 +215,7 @@ def test_imported_results_are_browsed_without_weights_or_network(hub, tmp_path, 
     assert not setup_of(study).weights.loaded
 
 
+@pytest.mark.slow
 def test_two_revisions_never_mix(hub, tiny, tmp_path, rasteer):
     hub.add(NAME, "step1000", "b" * 40, early := write_model(tmp_path / "early", "gpt2", seed=1))
     for name, folder, commit in ((NAME, tiny(), REVISION), (f"{NAME}@step1000", early, "b" * 40)):
@@ -225,11 +230,13 @@ def test_two_revisions_never_mix(hub, tiny, tmp_path, rasteer):
     assert {each["model"] for each in rasteer("cache", "info")["models"]} >= {NAME}
 
 
+@pytest.mark.slow
 def test_a_plan_made_on_a_folder_works_on_the_same_weights_from_the_hub(hub, tiny):
     plan = Study(tiny(), small_task(2)).scan().rank().top(3)
     assert setup_of(Study(NAME)).intervention_of(plan).scales == plan.changes
 
 
+@pytest.mark.slow
 def test_an_adapter_from_the_hub_brings_its_base(hub, tiny, tmp_path):
     write_adapter(folder := tmp_path / "adapter", tiny())
     expected = Study(folder).explain("f(1").margin
@@ -239,6 +246,7 @@ def test_an_adapter_from_the_hub_brings_its_base(hub, tiny, tmp_path):
         assert Study(name).explain("f(1").margin == pytest.approx(expected) != Study(NAME).explain("f(1").margin
 
 
+@pytest.mark.slow
 def test_an_export_has_a_chat_template_that_was_not_downloaded_before(hub, tiny, tmp_path):
     folder = shutil.copytree(tiny(), tmp_path / "chat")
     (study := Study(NAME)).explain("f(1")

@@ -1,6 +1,7 @@
 """Prefix trees."""
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -11,6 +12,7 @@ from rasteer_core.engine.models.packing import pack_tree
     st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=6).map(tuple), min_size=1, max_size=12),
     st.integers(1, 30),
 )
+@pytest.mark.slow
 def test_in_a_tree_each_token_sees_exactly_its_own_prompt(sequences, budget):
     ordered = sorted(sequences)
     batch = pack_tree(ordered, budget)

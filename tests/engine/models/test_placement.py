@@ -130,6 +130,7 @@ def test_nothing_is_said_where_there_is_no_card_or_one_works(machine):
 
 
 @pytest.mark.filterwarnings("ignore:The CPU is used")
+@pytest.mark.slow
 def test_a_command_says_why_it_ran_on_the_cpu(machine, tiny, tmp_path, rasteer):
     machine([OLD])
     folder = shutil.copytree(tiny(), tmp_path / "model")

@@ -28,6 +28,7 @@ def model_of(folder, kind, **fields):
         ("stablelm", {}),
     ],
 )
+@pytest.mark.slow
 def test_a_bridged_family_loads_marked_and_gives_true_numbers(tmp_path, kind, fields):
     study = Study(model_of(tmp_path, kind, **fields), device="cpu")
     with pytest.warns(ModelWarning, match=f"{kind} is untested"):
@@ -53,6 +54,7 @@ def test_a_bridged_family_loads_marked_and_gives_true_numbers(tmp_path, kind, fi
         ("helium", {"head_dim": 8}, "TransformerLens cannot load"),
     ],
 )
+@pytest.mark.slow
 def test_another_is_refused_with_the_check_that_failed(tmp_path, kind, fields, words):
     study = Study(model_of(tmp_path, kind, **fields))
     for use in (lambda: study.explain(PROMPT), lambda: study.export(plan_for(study), tmp_path / "out")):
@@ -60,6 +62,7 @@ def test_another_is_refused_with_the_check_that_failed(tmp_path, kind, fields, w
             use()
 
 
+@pytest.mark.slow
 def test_the_checks_catch_a_lost_window_and_steering_that_misses(tmp_path, monkeypatch):
     folder = model_of(tmp_path, "olmo3", sliding_window=4096)
     with monkeypatch.context() as patch:
