@@ -107,8 +107,9 @@ class Ablation(Displayed, Result):
         }[settings["replacement"]]
         return (
             f"At {_place(self.at)} we replaced the activations of {removed} by {value}. We measured accuracy, with 95% "
-            f"Wilson intervals, and the mean logit difference of the right answer over its rival, on "
-            f"{self._measured_on}. As a control we did the same with {_RANDOM_SETS} random sets of as many components of each kind."
+            "Wilson intervals, and the mean logit difference of the right answer over its rival, on "
+            f"{self._measured_on}. As a control we did the same with {_RANDOM_SETS} random sets of as many components "
+            "of each kind."
         )
 
     def summary(self) -> tuple[str, pd.DataFrame]:
