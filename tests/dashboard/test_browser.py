@@ -247,7 +247,8 @@ def test_dragging_the_prior_away_raises_accuracy_with_no_word_from_the_server(vi
     page.mouse.move(rail["x"] + 5, rail["y"] + 10)
     page.mouse.down()
     page.mouse.move(rail["x"] + rail["width"], rail["y"] + 10, steps=5)
-    expect(heaps).to_contain_text("99% right · separation 0.99 · prior +0.00")
+    expect(heaps).to_contain_text("99% right")
+    expect(heaps).to_contain_text("separation 0.99 · prior +0.00")
 
 
 @pytest.mark.parametrize("asked", [{}, {"prompt": "f(g(1"}, {"prompt": "f(g(1", "against": ")"}])
