@@ -36,9 +36,9 @@ def without_decoys(prompt: str, sign: str = _SIGNS[0]) -> str:
 
 
 def without_distance(prompt: str) -> str:
-    """Of all that follows the last open bracket, only the last word or number is kept."""
+    """Of all that follows the last open bracket, only the last word is kept, such as 5 or end=5."""
     start = read_brackets(prompt).open[-1] + 1
-    return prompt[:start] + "".join(re.findall(r"\w+", prompt[start:])[-1:])
+    return prompt[:start] + "".join(re.findall(r"[\w=.]+", prompt[start:])[-1:])
 
 
 def closers_in(token: str) -> int:
@@ -88,7 +88,7 @@ class Challenge:
 
 CHALLENGES = (
     Challenge(
-        "Make it close too many without opening a bracket: keep just one really open, in a line of your own.",
+        "Make it close too many, in a line of your own that has only one «(» really open.",
         lambda prompt: depth_of(prompt) == 1 and prompt != DECOY_LINE,
         1,
         without_decoys,
@@ -112,13 +112,19 @@ CHALLENGES = (
 
 
 @derived
-def meets(setup: Setup, challenge: Challenge, prompt: str) -> Derivation[bool]:
+def without_the_trick(setup: Setup, challenge: Challenge, prompt: str) -> Derivation[list[Prediction]]:
+    """The model on the line's control, if the line fools it as the challenge asks. Otherwise nothing."""
     if not (depth_of(prompt) and challenge.allows(prompt)):
-        return False
+        return []
     off = miscount((yield from predict(setup, Ask(prompt))))
     if not off or off * challenge.direction < 0:
-        return False
-    return miscount((yield from predict(setup, Ask(challenge.control(prompt))))) == 0
+        return []
+    return [(yield from predict(setup, Ask(challenge.control(prompt))))]
+
+
+@derived
+def meets(setup: Setup, challenge: Challenge, prompt: str) -> Derivation[bool]:
+    return any(miscount(control) == 0 for control in (yield from without_the_trick(setup, challenge, prompt)))
 
 
 @derived

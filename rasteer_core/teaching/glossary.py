@@ -73,8 +73,8 @@ GLOSSARY = {
     "dual-sign": "A neuron that promotes one candidate when its activation is positive and another when negative.",
     "separation": "How far the prompt moves the margin: half the gap between the average margins on two kinds of "
     "prompt. It is what the model knows.",
-    "prior": "The model's lean towards one answer, whatever the prompt: the midpoint of the average margins on two "
-    "kinds of prompt.",
+    "prior": "The model's lean towards one of two answers, the same on both kinds of prompt: the midpoint of "
+    "their average margins.",
     "AUC": "Draw one prompt of each kind: it is the chance that their margins are in the right order. 1 is perfect, "
     "and 0.5 is guessing.",
     "outweighed": "The model tells the two kinds of prompt apart, and would be right more often without its prior.",

@@ -15,7 +15,7 @@ from rasteer_core.analyses.steer.evaluation import Outcomes
 from rasteer_core.analyses.trace.routes import Routes
 from rasteer_core.drawing.adapting import panels_across
 from rasteer_core.study import setup_of
-from rasteer_core.teaching.challenges import DECOY_LINE, line_routes
+from rasteer_core.teaching.challenges import DECOY_LINE, line_routes, without_distance
 from rasteer_core.teaching.glossary import GISTS
 from rasteer_core.teaching.lesson import SHORT_LESSON, breaking, cause, remedy, whole_lesson
 from rasteer_core.teaching.lesson.conclusion import headline
@@ -183,3 +183,8 @@ def test_the_lesson_says_where_gpt2_counts_why_it_fails_and_how_to_fool_it(gpt2_
     assert "can be fooled" in fooled.result and all(fooled.solutions)
     assert fooled.routes.largest()[0].source in fooled.routes.changed and fooled.prompts == [DECOY_LINE]
     assert_few_numbers(*texts_of(where), *texts_of(lean), *texts_of(fooled))
+
+
+def test_a_far_line_keeps_its_ending_when_its_distance_is_taken_out():
+    """On a bare number the model would go on with a comma, and no such line could count."""
+    assert without_distance("print(max(10, 20, 30, end=5") == "print(max(end=5"

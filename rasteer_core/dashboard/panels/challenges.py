@@ -9,7 +9,16 @@ from rasteer_core.analyses.explain.prediction import predict
 from rasteer_core.dashboard.panels.routes import arcs_figure
 from rasteer_core.dashboard.panels.widgets import errors_shown, lead, note, prose, warnings
 from rasteer_core.dashboard.state.visit import Visit
-from rasteer_core.teaching.challenges import CHALLENGES, DECOY_LINE, decoys_in, line_routes, meets, what_it_does
+from rasteer_core.teaching.challenges import (
+    CHALLENGES,
+    DECOY_LINE,
+    decoys_in,
+    line_routes,
+    miscount,
+    what_it_does,
+    without_the_trick,
+)
+from rasteer_core.text.labels import quoted
 
 # More would bury the arc from a decoy.
 _ARCS = 4
@@ -25,9 +34,15 @@ def challenges_panel(visit: Visit, setup: Setup) -> None:
         if prediction is None:
             return
         lead(what_it_does(prediction), minor=True)
-        met = visit.now(gather(*(meets(setup, challenge, line) for challenge in CHALLENGES))) or ()
+        controls = visit.now(gather(*(without_the_trick(setup, challenge, line) for challenge in CHALLENGES))) or ()
         solved = st.session_state.setdefault(f"solved {setup.name}", set())
-        solved |= {place for place, is_met in enumerate(met) if is_met}
+        for place, found in enumerate(controls):
+            for control in found:
+                if miscount(control) == 0:
+                    solved.add(place)
+                else:
+                    said = quoted(control.predicted)
+                    prose(f"Not yet: without your trick, on {quoted(control.prompt)}, it says {said}.")
         for place, challenge in enumerate(CHALLENGES):
             prose(f"{'✓ Done.' if place in solved else '☐'} {challenge.task}")
         note(

@@ -30,6 +30,7 @@ def decoys(setup: Setup) -> Derivation[Step]:
         moral = "Our line with decoys trips it up, but it is not right without them either."
     else:
         moral = "Our line with decoys does not make it close too many."
+    verdict = ", which is right" if miscount(plain) == 0 else ""
     solutions = yield from gather(*(solution(setup, challenge) for challenge in CHALLENGES))
     return Step(
         terms=("decoy",),
@@ -40,7 +41,7 @@ def decoys(setup: Setup) -> Derivation[Step]:
         question="What does the model do next, with no fix?",
         options=options,
         answer=options[2 if off is None else min(off, 1)],
-        result=f"{what_it_does(fooled)} With «-» for each decoy it says {quoted(plain.predicted)}. {moral}",
+        result=f"{what_it_does(fooled)} With «-» for each decoy it says {quoted(plain.predicted)}{verdict}. {moral}",
         routes=None if isinstance(found, str) else found,
         solutions=solutions,
         why="Write a line for each challenge, and your prediction, before you try it.",

@@ -110,8 +110,8 @@ def _what_follows(setup: Setup, prompt: str) -> Derivation[str]:
     if prediction.is_right:
         return f"{start}, which is right."
     if finished.balanced:
-        return f"{start}, and closes the rest if it may go on."
-    return f"{start}, and {'the code stays broken' if finished.broken else 'some stay open'} if it may go on."
+        return f"{start}. Left to go on, it closes the rest."
+    return f"{start}. Left to go on, it {'writes broken code' if finished.broken else 'leaves some open'}."
 
 
 def _from_the_outer_bracket(setup: Setup) -> Derivation[Routes | None]:
@@ -202,8 +202,8 @@ def where(setup: Setup) -> Derivation[Step]:
         answer=options[way],
         result=moral,
         routes=found,
-        detail="Each arc is a route. A wider arc matters more, and a higher one acts in a later layer. Names such as "
-        "L1H2 are the parts that do the reading. "
+        detail="Each arc is a route. A wider arc matters more, and a higher one acts in a later layer. Where a part is "
+        "named, L9H10 means reader number 10 in layer 9. "
         f"The arcs are estimates, so we check them against the real margin of {found.margin:+.2f}. {' '.join(checks)}",
         link=Link("Try other routes, on Circuit", "circuit", {"prompt": _first_prompt(setup), "bracket": outer}),
         why="Draw the strongest routes over the prompt. Where is the count made?",
@@ -220,7 +220,10 @@ def knowing(setup: Setup) -> Derivation[Step]:
     options = ["Clearly better than the model's own answer", "About as well, or worse"]
     checks = f"As a check, a probe that sees only the line's length gets {found.length:.0%}."
     if UNTRAINED in found.controls:
-        checks += f" One that reads a model with no training gets {found.controls[UNTRAINED].accuracy:.0%}."
+        checks += (
+            f" On a model that has learned nothing, a probe still gets {found.controls[UNTRAINED].accuracy:.0%} from "
+            "the tokens alone. So that is the score to beat."
+        )
     by_depth = found.by_class.sort_values("class", key=lambda names: names.str.len())
     series = {"The model's answer": by_depth["output"], "The probe": by_depth["accuracy"]}
     return Step(

@@ -135,8 +135,8 @@ def better_fix(setup: Setup) -> Derivation[Step]:
     after = unseen.steered.among_candidates().mean
     series = {"Unsteered": (yield from outcomes(setup, UNSTEERED, "test")), **runs}
     elsewhere = (
-        f"No fix was made for the varied lines that the probe read. On some of those, {names[winner]} would take the "
-        f"model's answer from {before:.0%} right to {after:.0%}."
+        f"These fixes were made for lines like those of step 2. We also tried {names[winner]}, unchanged, on a "
+        f"sample of step 5's varied lines. There the model's answer goes from {before:.0%} right to {after:.0%}."
     )
     return Step(
         terms=("token bias", "perplexity"),
@@ -157,5 +157,5 @@ def better_fix(setup: Setup) -> Derivation[Step]:
         why="What can a new read-out do that a token bias cannot? Is the winner a cure?",
         because="A token bias is the same on every prompt, so it cannot pull overlapping heaps apart. A read-out can "
         f"use more of what the numbers hold. A cure would have to hold on other lines too. {elsewhere}",
-        moral=f"{moral} On more varied lines its answer is right on {after:.0%}.",
+        moral=f"{moral} On a sample of more varied lines, it then picks the right run on {after:.0%}.",
     )
