@@ -154,7 +154,7 @@ def test_it_lists_what_it_wrote_and_what_it_left_out(folder, built_in, tmp_path,
     study.generate(SECRET, max_new_tokens=1)
     assert main(["cache", "export", str(folder), str(tmp_path / "out.zip")]) == 0
     out = capsys.readouterr().out
-    assert "f([g(1" in out and "parentheses" in out and "were left out" in out
+    assert "f([g(1" in out and "parentheses" in out and "Those left out hold text of your own" in out
 
 
 @pytest.mark.parametrize("chat", [False, True])
