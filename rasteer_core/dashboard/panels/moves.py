@@ -16,6 +16,10 @@ T = TypeVar("T")
 
 # Someone who has stopped moving is reading, so they get their page however busy the server is.
 _READING_AFTER_SECONDS = 8
+# It still shows the setting before. A standing rule with body:has() would restyle the whole page for every label that
+# Plotly measures, and a dialog would take minutes. Beside the span, the style goes when its container does.
+_FADE_THE_REST = """<span></span>
+<style>.st-key-accuracy, .st-key-tools, [class*="st-key-plan-strip"] { opacity: .35 }</style>"""
 _SLIDERS = ("k", "scale", "bias", "readout", "remedy", "hand")
 
 
@@ -68,6 +72,7 @@ def _catch_up(visit: Visit) -> None:
 
     moved_at = None
     with st.container(key="behind"):
+        st.html(_FADE_THE_REST)
         note("Many people are steering at once, so answers take longer. The rest of the page follows when you pause.")
         wait_for_calm()
     moved_at = time.monotonic()
