@@ -12,6 +12,7 @@ from hypothesis import settings
 from rasteer_core import Study
 from rasteer_core.analyses.steer import search
 from rasteer_core.cli import main
+from rasteer_core.dashboard.state.policy import server_policy
 from rasteer_core.engine.models.source import find_source
 from rasteer_core.engine.store.cache import Store
 from rasteer_core.engine.weights import shared_weights
@@ -72,6 +73,12 @@ def pytest_runtest_setup(item):
 def cache_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("RASTEER_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture(autouse=True)
+def own_server_policy():
+    """A server chooses its policy once, and a classroom's must not outlive its test."""
+    server_policy.cache_clear()
 
 
 @pytest.fixture(autouse=True)
