@@ -172,6 +172,8 @@ def test_saved_plans_open_whole(release):
 def test_links_keep_their_parameters(release, monkeypatch):
     """The page writes back the parameters that it understood, and says which it did not."""
     monkeypatch.setenv("RASTEER_MODE", "unrestricted")
+    # Otherwise a download is tried, and if it fails before the page ends, the view goes back to another model.
+    monkeypatch.setattr("rasteer_core.engine.weights.Weights.available", False)
     surface.output_of(f"cache import {release / 'bundle.zip'}")
     others = [{name: value} for name, values in OTHER_VALUES.items() for value in values.split()]
     for query in (EVERY_PARAMETER, *others):
