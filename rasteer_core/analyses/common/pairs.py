@@ -99,7 +99,7 @@ def usable_pairs(
     """All that the splits have, which may be none. With `rivals`, a rival need not be one of the task's answers."""
     task = setup.text_task
     others = {example.counterfactual[1] for example in task.examples if example.counterfactual}
-    has_rivals = rivals or plus_first or others <= set(task.answers)
+    has_rivals = rivals or others <= set(task.answers)
     paired = partial(_paired, setup, plus_first=plus_first, has_rivals=has_rivals)
     offered = [row for split in splits for row in setup.encoded.split(split)]
     rows = list(filter(None, map(paired, offered)))
@@ -138,11 +138,13 @@ def _paired(setup: Setup, row: Row, *, plus_first: bool, has_rivals: bool) -> Ro
     tokenizer = setup.tokenizer
     room = tokenizer.context_length - max(map(len, row.prefixes))
     chosen = None
-    for text, answer in _candidates(setup, setup.text_task.examples[row.example], plus_first):
+    example = setup.text_task.examples[row.example]
+    for text, answer in _candidates(setup, example, plus_first):
         tokens = tokenizer.encode(text, bos=setup.bos)
         if tokens == row.prompt or not 0 < len(tokens) <= room:
             continue
-        rival = tokenizer.answer(text, answer)[0] if has_rivals and answer and not row.wrong else ()
+        is_rival = has_rivals or (plus_first and (text, answer) != example.counterfactual)
+        rival = tokenizer.answer(text, answer)[0] if is_rival and answer and not row.wrong else ()
         chosen = replace(row, counterfactual=tokens, rival=rival if can_be_told_apart(row.right, (rival,)) else ())
         if lines_up(chosen):
             break
