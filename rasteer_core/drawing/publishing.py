@@ -9,7 +9,7 @@ from typing import Any
 import plotly.graph_objects as go
 
 from rasteer_core.drawing.adapting import panels_across, stacked
-from rasteer_core.drawing.style import Chart, captioned
+from rasteer_core.drawing.style import INK, Chart, captioned
 from rasteer_core.errors import RasteerError, require_choice, require_range
 from rasteer_core.text.documents import ASSETS
 from rasteer_core.text.labels import plain_html
@@ -25,13 +25,12 @@ _DOTS_AN_INCH = {".svg": 96, ".pdf": 96, ".png": 300}
 # In pixels.
 _NARROWEST_PANEL = 240
 _CAPTION_LETTER = 6.5
-_INK = "#31333F"
 _LINES = {"gridcolor": "#E6EAF1", "zerolinecolor": "#D5DAE5"}
 # The light page. Our scales are transparent at zero, so the background must be white.
 _LOOK = {
     "paper_bgcolor": "white",
     "plot_bgcolor": "white",
-    "font": {"family": "Source Sans Pro, Helvetica, Arial, sans-serif", "color": _INK},
+    "font": {"family": "Source Sans Pro, Helvetica, Arial, sans-serif", "color": INK},
     "xaxis": {**_LINES, "showgrid": False, "zeroline": False, "title": {"standoff": 6}},
     "yaxis": _LINES,
 }
@@ -41,7 +40,7 @@ def standalone(chart: Chart, provenance: Mapping[str, Any]) -> go.Figure:
     """The figure as the page shows it, with its caption, whatever Plotly's default template is."""
     spec = captioned(chart, caption(chart.name, provenance)).to_dict()
     # Plotly takes a translucent cell for a dark one, and would write on it in white.
-    template = {"layout": _LOOK, "data": {"heatmap": [{"textfont": {"color": _INK}}]}}
+    template = {"layout": _LOOK, "data": {"heatmap": [{"textfont": {"color": INK}}]}}
     return go.Figure(spec | {"layout": spec["layout"] | {"template": template}})
 
 

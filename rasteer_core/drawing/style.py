@@ -5,7 +5,7 @@ grey, so the same figure reads on a light and on a dark page.
 """
 
 import base64
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -29,10 +29,16 @@ HALF_RELIABLE = "#CC79A7"
 PLANS = (STEERED, "#56B4E9", "#4A56D6", "#9BC53D", "#14707E", "#B3A2F0")
 CONTROLS = (CONTROL, "#E377A8", "#9C6644", "#CFC52B")
 RULE = "rgba(128,128,128,0.7)"
+# Text, where a figure cannot take the page's own colour.
+INK = "#31333F"
+# For an axis of signed values.
+ZERO_LINE = {"zeroline": True, "zerolinecolor": RULE}
+BOLD_ZERO_LINE = ZERO_LINE | {"zerolinewidth": 2}
 _NOTHING = "rgba(128,128,128,0.07)"
 
 SIGNED = [[0, AGAINST], [0.499, "rgba(213,94,0,0.03)"], [0.5, _NOTHING], [0.501, "rgba(31,131,195,0.03)"], [1, FOR]]
 RELIABILITY = [[0, "rgba(142,79,194,0.05)"], [1, RELIABLE]]
+GREYS = [[0, "rgba(138,143,152,0.05)"], [1, "rgba(138,143,152,0.75)"]]
 SIDES = {"Unsteered": UNSTEERED, "Steered": STEERED}
 PANELS_IN_A_ROW = 4
 _LABELLED_HEADS = 5
@@ -48,6 +54,10 @@ class Chart:
     name: str
     figure: go.Figure
     data: pd.DataFrame
+
+
+def sign_colour(value: float) -> str:
+    return FOR if value >= 0 else AGAINST
 
 
 def token_text(token: str) -> str:
@@ -122,9 +132,20 @@ def grid_axis(
     }
 
 
+def downward_axis(labels: Sequence[str], title: str | None = None) -> dict[str, Any]:
+    """For rows that are read from the top."""
+    return grid_axis(len(labels), title, labels) | {"range": [len(labels) - 0.5, -0.5]}
+
+
 def colour_axis(scale: list[Any], low: float, high: float, title: str, **bar: Any) -> dict[str, Any]:
     colorbar = {"title": {"text": title, "side": "right"}, "thickness": 12, "outlinewidth": 0, **bar}
     return {"colorscale": scale, "cmin": low, "cmax": high, "colorbar": colorbar}
+
+
+def signed_axis(maps: Iterable[np.ndarray], title: str) -> dict[str, Any]:
+    """One colour scale for all these maps, centred on 0."""
+    reach = float(max(np.abs(values).max() for values in maps)) or 1.0
+    return colour_axis(SIGNED, -reach, reach, title)
 
 
 def point_labels(
@@ -229,22 +250,38 @@ def head_grid(by_name: pd.Series, shape: Shape) -> np.ndarray:
 
 
 def signed_head_maps(name: str, maps: dict[str, np.ndarray], title: str) -> Chart:
-    reach = float(max(np.abs(values).max() for values in maps.values())) or 1.0
-    return head_maps(name, maps, colour_axis(SIGNED, -reach, reach, title), "+.3f")
+    return head_maps(name, maps, signed_axis(maps.values(), title), "+.3f")
+
+
+def row_bars(table: pd.DataFrame, column: str, hover: str, **more: Any) -> go.Bar:
+    """A horizontal bar for each row, in the colour of its sign."""
+    colours = list(map(sign_colour, table[column]))
+    return go.Bar(orientation="h", marker_color=colours, **_row_values(table, column, hover), **more)
+
+
+def row_marks(
+    table: pd.DataFrame, column: str, hover: str, symbol: str = "diamond", outline: float = 2, **more: Any
+) -> go.Scatter:
+    """A second value for each row, as a mark on its bar."""
+    marker = {"symbol": symbol, "size": 10, "color": "white", "line": {"width": outline, "color": "black"}}
+    return go.Scatter(
+        y=np.arange(len(table)), mode="markers", marker=marker, **_row_values(table, column, hover), **more
+    )
+
+
+def _row_values(table: pd.DataFrame, column: str, hover: str) -> dict[str, Any]:
+    """A row with a name can be clicked."""
+    names = [[each] for each in table["name"]] if "name" in table else None
+    return {"x": table[column], "customdata": names, "hovertemplate": f"{hover}<extra></extra>"}
+
+
+def row_axes(labels: Sequence[str], title: str) -> dict[str, Any]:
+    return {"xaxis": {"title": {"text": title}, **ZERO_LINE}, "yaxis": downward_axis(labels)}
 
 
 def signed_bars(name: str, labels: Sequence[str], table: pd.DataFrame, column: str, title: str) -> Chart:
-    """A horizontal bar for each row, from the top down. A row with a name can be clicked."""
-    bars = go.Bar(
-        x=table[column],
-        orientation="h",
-        marker_color=[FOR if value >= 0 else AGAINST for value in table[column]],
-        customdata=[[each] for each in table["name"]] if "name" in table else None,
-        hovertemplate="%{x:+.3f}<extra></extra>",
-    )
-    rows = grid_axis(len(labels), labels=labels) | {"range": [len(labels) - 0.5, -0.5]}
-    across = {"title": {"text": title}, "zeroline": True, "zerolinecolor": RULE}
-    return finish(name, go.Figure(bars), table, max(260, 100 + 20 * len(labels)), xaxis=across, yaxis=rows)
+    figure = go.Figure(row_bars(table, column, "%{x:+.3f}"))
+    return finish(name, figure, table, max(260, 100 + 20 * len(labels)), **row_axes(labels, title))
 
 
 def captioned(chart: Chart, caption: str) -> go.Figure:

@@ -14,7 +14,7 @@ from jaxtyping import Float
 
 from rasteer_core.analyses.circuit.graph import EMBED, LOGITS, PORTS, Graph, node_of
 from rasteer_core.components import Component, is_head_or_neuron
-from rasteer_core.drawing.style import AGAINST, FOR
+from rasteer_core.drawing.style import AGAINST, FOR, sign_colour
 from rasteer_core.text.documents import render
 
 # In pixels.
@@ -168,7 +168,7 @@ def _line(edge: Mapping[Any, Any], nodes: Mapping[str, Node], largest: float) ->
         "source": source,
         "target": target,
         "path": "M{:.0f} {:.0f}C{:.0f} {:.0f} {:.0f} {:.0f} {:.0f} {:.0f}".format(*curve),
-        "colour": FOR if score >= 0 else AGAINST,
+        "colour": sign_colour(score),
         "width": _stroke(abs(score) / largest),
         "dashes": _DASHES.get(port, "none"),
         "title": f"{rank}. {source} → {destination}: score {score:+.3f}{confirmed}",

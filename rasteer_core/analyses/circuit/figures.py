@@ -3,23 +3,21 @@
 import base64
 import re
 
-import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
 from rasteer_core.analyses.circuit.graph import FAITHFUL_HIGH, FAITHFUL_LOW
 from rasteer_core.drawing.style import (
-    AGAINST,
     CONTROL,
-    FOR,
-    RULE,
     STEERED,
     UNSTEERED,
     Chart,
     finish,
-    grid_axis,
     interval_bars,
     padded_range,
+    row_axes,
+    row_bars,
+    row_marks,
     translucent,
 )
 
@@ -60,26 +58,11 @@ def faithfulness_curve(curve: pd.DataFrame, marked: int | None = None) -> Chart:
 
 def confirmed_edges(edges: pd.DataFrame) -> Chart:
     """Each score as a bar, and what really cutting the edge gave as a mark on it."""
-    figure = go.Figure()
-    figure.add_bar(
-        x=edges["score"],
-        orientation="h",
-        marker_color=[FOR if score >= 0 else AGAINST for score in edges["score"]],
-        hovertemplate="score %{x:+.3f}<extra></extra>",
-        showlegend=False,
-    )
-    figure.add_scatter(
-        x=edges["real"],
-        y=np.arange(len(edges)),
-        mode="markers",
-        marker={"symbol": "diamond", "size": 10, "color": "white", "line": {"width": 2, "color": "black"}},
-        name="Really cut",
-        hovertemplate="really cut %{x:+.3f}<extra></extra>",
-    )
+    bars = row_bars(edges, "score", "score %{x:+.3f}", showlegend=False)
+    marks = row_marks(edges, "real", "really cut %{x:+.3f}", name="Really cut")
     labels = (edges["source"] + " → " + edges["destination"]).tolist()
-    rows = grid_axis(len(edges), labels=labels) | {"range": [len(edges) - 0.5, -0.5]}
-    across = {"title": {"text": "Margin lost (bars: the score)"}, "zeroline": True, "zerolinecolor": RULE}
-    return finish("edges-really-cut", figure, edges, 120 + 20 * len(edges), xaxis=across, yaxis=rows, showlegend=True)
+    axes = row_axes(labels, "Margin lost (bars: the score)")
+    return finish("edges-really-cut", go.Figure([bars, marks]), edges, 120 + 20 * len(edges), showlegend=True, **axes)
 
 
 def graph_picture(svg: str, edges: pd.DataFrame) -> Chart:

@@ -7,15 +7,16 @@ import plotly.graph_objects as go
 from rasteer_core.analyses.scan.figures import MOST_PANELS, TAG_COLOURS
 from rasteer_core.components import Shape
 from rasteer_core.drawing.style import (
-    AGAINST,
-    FOR,
     RULE,
+    ZERO_LINE,
     Chart,
     finish,
-    grid_axis,
     head_grid,
     padded_range,
     point_labels,
+    row_axes,
+    row_bars,
+    row_marks,
     signed_bars,
     signed_head_maps,
 )
@@ -41,29 +42,11 @@ def largest_neurons(table: pd.DataFrame, effect: str) -> Chart:
 
 def confirmation(table: pd.DataFrame) -> Chart:
     """Each estimate as a bar, and what real patching gave as a mark on it."""
-    names = [[name] for name in table["name"]]
-    figure = go.Figure()
-    figure.add_bar(
-        x=table["patching"],
-        orientation="h",
-        marker_color=[FOR if value >= 0 else AGAINST for value in table["patching"]],
-        customdata=names,
-        hovertemplate="estimate %{x:+.3f}<extra></extra>",
-        showlegend=False,
-    )
-    figure.add_scatter(
-        x=table["real_patching"],
-        y=np.arange(len(table)),
-        error_x={"array": table["real_patching_error"], "color": RULE, "thickness": 1.2, "width": 3},
-        mode="markers",
-        marker={"symbol": "diamond", "size": 10, "color": "white", "line": {"width": 2, "color": "black"}},
-        name="Real patching ± standard error",
-        customdata=names,
-        hovertemplate="real %{x:+.3f}<extra></extra>",
-    )
-    rows = grid_axis(len(table), labels=list(table["name"])) | {"range": [len(table) - 0.5, -0.5]}
-    across = {"title": {"text": "Margin lost (bars: the estimate)"}, "zeroline": True, "zerolinecolor": RULE}
-    return finish("real-patching", figure, table, 100 + 18 * len(table), xaxis=across, yaxis=rows, showlegend=True)
+    bars = row_bars(table, "patching", "estimate %{x:+.3f}", showlegend=False)
+    errors = {"array": table["real_patching_error"], "color": RULE, "thickness": 1.2, "width": 3}
+    marks = row_marks(table, "real_patching", "real %{x:+.3f}", name="Real patching ± standard error", error_x=errors)
+    axes = row_axes(list(table["name"]), "Margin lost (bars: the estimate)")
+    return finish("real-patching", go.Figure([bars, marks]), table, 100 + 18 * len(table), showlegend=True, **axes)
 
 
 def against_reliability(table: pd.DataFrame, ranking: pd.DataFrame, effect: str, metric: str) -> Chart:
@@ -94,7 +77,7 @@ def against_reliability(table: pd.DataFrame, ranking: pd.DataFrame, effect: str,
     largest = both.set_index("name").loc[list(named)[:_LABELLED], [metric, effect]].reset_index()
     labels = point_labels(list(largest.itertuples(index=False)), _RELIABILITY, reach, 290)
     across = {"title": {"text": f"Reliability ({'F1' if metric == 'f1' else metric})"}, "range": _RELIABILITY}
-    up = {"title": {"text": _AXES[effect]}, "range": reach, "zeroline": True, "zerolinecolor": RULE}
+    up = {"title": {"text": _AXES[effect]}, "range": reach, **ZERO_LINE}
     return finish(
         f"{effect}-against-reliability", figure, both, 420, xaxis=across, yaxis=up, showlegend=True, annotations=labels
     )

@@ -9,9 +9,10 @@ import pandas as pd
 import plotly.graph_objects as go
 from jaxtyping import Float
 
+from rasteer_core.analyses.common.parts import largest
 from rasteer_core.drawing.style import (
-    AGAINST,
-    FOR,
+    BOLD_ZERO_LINE,
+    GREYS,
     RULE,
     SIDES,
     UNSTEERED,
@@ -23,9 +24,9 @@ from rasteer_core.drawing.style import (
     panels,
     point_labels,
     run_labels,
+    sign_colour,
     signed_bars,
     token_text,
-    translucent,
 )
 from rasteer_core.text.folding import fold_label, token_runs
 
@@ -49,7 +50,7 @@ def waterfall(parts: Mapping[str, pd.DataFrame], pairs: Mapping[str, tuple[str, 
             x=table["value"],
             base=table["start"],
             orientation="h",
-            marker={"color": [FOR if value >= 0 else AGAINST for value in table["value"]]},
+            marker={"color": list(map(sign_colour, table["value"]))},
             marker_pattern_shape=[""] * last + ["/"],
             customdata=[[name] for name in table["name"]],
             hovertext=[f"{name}: {value:+.3f}" for name, value in zip(table["name"], table["value"], strict=True)],
@@ -75,13 +76,7 @@ def waterfall(parts: Mapping[str, pd.DataFrame], pairs: Mapping[str, tuple[str, 
         )
         title = f"◀ {token_text(rival)}  ·  logits  ·  {token_text(subject)} ▶"
         figure.update_xaxes(title_text=title, **place)
-    figure.update_xaxes(
-        range=[ends.min() - 0.05 * span, ends.max() + 0.35 * span],
-        showgrid=False,
-        zeroline=True,
-        zerolinecolor=RULE,
-        zerolinewidth=2,
-    )
+    figure.update_xaxes(range=[ends.min() - 0.05 * span, ends.max() + 0.35 * span], showgrid=False, **BOLD_ZERO_LINE)
     labels = [f"{name} · {tag}" if tag else name for name, tag in zip(table["name"], table["tag"], strict=True)]
     figure.update_yaxes(
         tickvals=list(table.index),
@@ -103,7 +98,7 @@ def running_margin(tables: Mapping[str, pd.DataFrame]) -> Chart:
     stride = -(-len(table) // 14)
     ticks = ["embed", *table["after"].iloc[stride : len(table) - stride : stride], "out"]
     figure.update_xaxes(type="category", title_text="After layer", tickvals=ticks, tickangle=0)
-    figure.update_yaxes(title_text="Margin so far", zeroline=True, zerolinecolor=RULE, zerolinewidth=2)
+    figure.update_yaxes(title_text="Margin so far", **BOLD_ZERO_LINE)
     data = pd.concat([table.assign(side=side) for side, table in tables.items()])
     return finish("margin-by-layer", figure, data, 330, showlegend=len(tables) > 1)
 
@@ -145,7 +140,7 @@ def sources(tokens: Sequence[str], values: Sequence[float], in_template: Sequenc
     runs = token_runs(len(tokens), in_template)
     rows = [(run[0], "".join(tokens[i] for i in run), sum(values[i] for i in run)) for run in runs]
     table = pd.DataFrame(rows, columns=["position", "token", "value"])
-    shown = table.loc[table["value"].abs().nlargest(_MOST_SOURCES).index].sort_index()
+    shown = largest(table, "value", _MOST_SOURCES).sort_index()
     labels = run_labels(tokens, [runs[row] for row in shown.index], 20)
     return signed_bars("sources", labels, shown, "value", "Direct effect read from this token")
 
@@ -177,9 +172,8 @@ def part_against_sensitivity(parts: pd.DataFrame, sensitivity: Float[np.ndarray,
             customdata=[[name] for name in own["name"]],
             hovertemplate="%{customdata[0]}: direct effect %{x:+.3f}, sensitivity %{y:+.3f}<extra></extra>",
         )
-    cross = {"zeroline": True, "zerolinecolor": RULE, "zerolinewidth": 2}
-    figure.update_xaxes(title_text="Direct effect", range=across, **cross)
-    figure.update_yaxes(title_text="Sensitivity", range=up, **cross)
+    figure.update_xaxes(title_text="Direct effect", range=across, **BOLD_ZERO_LINE)
+    figure.update_yaxes(title_text="Sensitivity", range=up, **BOLD_ZERO_LINE)
     labels = point_labels(list(named.itertuples(index=False)), across, up, 250)
     return finish("direct-effect-and-sensitivity", figure, table, 380, annotations=labels)
 
@@ -217,12 +211,11 @@ def layer_tokens(
         ygap=1,
         coloraxis="coloraxis",
     )
-    shades = [[0, translucent(UNSTEERED, 0.05)], [1, translucent(UNSTEERED, 0.75)]]
     ranks = {"tickvals": [0, 1, 2, 3], "ticktext": ["1", "10", "100", "1,000+"]}
     axis = (
-        colour_axis(shades, 0, 3, "Rank", **ranks) | {"reversescale": True}
+        colour_axis(GREYS, 0, 3, "Rank", **ranks) | {"reversescale": True}
         if by_rank
-        else colour_axis(shades, 0, 1, "Probability", tickformat=".0%")
+        else colour_axis(GREYS, 0, 1, "Probability", tickformat=".0%")
     )
     columns = {
         "layer": layers,

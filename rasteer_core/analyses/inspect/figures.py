@@ -9,20 +9,21 @@ from jaxtyping import Float
 
 from rasteer_core.components import Shape
 from rasteer_core.drawing.style import (
-    AGAINST,
+    BOLD_ZERO_LINE,
     CONTROL,
-    FOR,
     RULE,
     STEERED,
     UNSTEERED,
     Chart,
     cells,
     colour_axis,
+    downward_axis,
     finish,
     grid_axis,
     head_grid,
     panels,
     run_labels,
+    sign_colour,
     signed_bars,
     token_text,
     translucent,
@@ -87,7 +88,7 @@ def attention(
         pd.DataFrame(table, columns=["position", "token", "read_position", "read_token", "attention"]),
         220 + 18 * len(rows),
         xaxis=grid_axis(len(keys), "Key: the token that is read", across) | {"tickangle": -90},
-        yaxis=grid_axis(len(rows), "Query: the token that reads", down) | {"range": [len(rows) - 0.5, -0.5]},
+        yaxis=downward_axis(down, "Query: the token that reads"),
         coloraxis=_ATTENTION,
     )
 
@@ -159,7 +160,7 @@ def margin_by_scale(table: pd.DataFrame, now: float) -> Chart:
     figure.update_traces(hovertemplate="× %{x}: %{y:+.3f}<extra></extra>")
     figure.add_vline(now, line={"color": RULE, "dash": "dot"}, annotation_text="now")
     figure.update_xaxes(title_text="Its scale", zeroline=False)
-    figure.update_yaxes(title_text="Margin", rangemode="tozero", zeroline=True, zerolinecolor=RULE, zerolinewidth=2)
+    figure.update_yaxes(title_text="Margin", rangemode="tozero", **BOLD_ZERO_LINE)
     return finish("margin-by-scale", figure, table, 320)
 
 
@@ -170,7 +171,7 @@ def pathways(name: str, fed_by: pd.DataFrame | None, through: pd.DataFrame) -> C
     figure = go.Figure()
     for x, own in zip((-1, 1), sides.values(), strict=True):
         heights = (len(own) - 1) / 2 - np.arange(len(own))
-        colours = [FOR if value >= 0 else AGAINST for value in own["value"]]
+        colours = list(map(sign_colour, own["value"]))
         for y, value, colour in zip(heights, own["value"], colours, strict=True):
             width = 1 + 7 * abs(value) / (own["value"].abs().max() or 1)
             figure.add_scatter(
@@ -221,7 +222,7 @@ def neuron_logits(profile: pd.DataFrame) -> Chart:
     groups = dict(list(profile.groupby("subtask", sort=False))[:16])
     figure, places, rows = panels([str(name) for name in groups])
     for own, place in zip(groups.values(), places, strict=True):
-        colours = [FOR if logit >= 0 else AGAINST for logit in own["logit"]]
+        colours = list(map(sign_colour, own["logit"]))
         figure.add_bar(y=own["logit"], marker_color=colours, hoverinfo="y", **place)
     figure.update_xaxes(tickvals=list(range(len(own))), ticktext=[token_text(token) for token in own["token"]])
     figure.update_yaxes(zerolinecolor=RULE).update_yaxes(title_text="Lens logit", col=1)

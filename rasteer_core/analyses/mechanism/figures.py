@@ -14,15 +14,20 @@ from rasteer_core.drawing.style import (
     AGAINST,
     CONTROL,
     FOR,
+    GREYS,
     HALF_RELIABLE,
     RULE,
     SIDES,
     UNSTEERED,
+    ZERO_LINE,
     Chart,
     colour_axis,
+    downward_axis,
     finish,
     grid_axis,
     interval_bars,
+    row_bars,
+    row_marks,
     translucent,
 )
 from rasteer_core.text.labels import plain_html
@@ -128,37 +133,18 @@ def carriers_and_writers(carriers: pd.DataFrame, writers: pd.DataFrame, answers:
     figure = make_subplots(1, len(sides), subplot_titles=[title for _, _, title, _ in sides], horizontal_spacing=0.2)
     for column, (table, value, _, across) in enumerate(sides, 1):
         place = {"row": 1, "col": column}
-        names = [[name] for name in table["name"]]
-        figure.add_bar(
-            x=table[value],
-            orientation="h",
-            marker_color=[FOR if each >= 0 else AGAINST for each in table[value]],
-            customdata=names,
-            hovertemplate="%{customdata[0]}: %{x:+.2f}<extra></extra>",
-            showlegend=False,
-            **place,
-        )
+        figure.add_trace(row_bars(table, value, "%{customdata[0]}: %{x:+.2f}", showlegend=False), **place)
         marks = {"separation": ("What it writes itself", "diamond")} if value == "real_carries" else {}
         marks |= {f"{value}_unsteered": ("Unsteered", "circle")} if f"{value}_unsteered" in table else {}
         for mark, (title, symbol) in marks.items():
-            marker = {"symbol": symbol, "size": 10, "color": "white", "line": {"width": 1.5, "color": "black"}}
-            figure.add_scatter(
-                x=table[mark],
-                y=np.arange(len(table)),
-                mode="markers",
-                marker=marker,
-                name=title,
-                customdata=names,
-                showlegend=column == 1,
-                hovertemplate="%{x:+.2f}<extra></extra>",
-                **place,
-            )
+            trace = row_marks(table, mark, "%{x:+.2f}", symbol, outline=1.5, name=title, showlegend=column == 1)
+            figure.add_trace(trace, **place)
         labels = [
             f"★ {name}" if is_top else name.replace(" and ", " and<br>")
             for name, is_top in zip(table["name"], table["top_five"], strict=True)
         ]
-        figure.update_yaxes(**grid_axis(len(table), labels=labels) | {"range": [len(table) - 0.5, -0.5]}, **place)
-        figure.update_xaxes(title_text=across, zeroline=True, zerolinecolor=RULE, **place)
+        figure.update_yaxes(**downward_axis(labels), **place)
+        figure.update_xaxes(title_text=across, **ZERO_LINE, **place)
     if any(table["top_five"].any() for table, *_ in sides):
         star = {"symbol": "star", "size": 10, "color": UNSTEERED}
         figure.add_scatter(x=[None], y=[None], mode="markers", marker=star, name="In the scan's top five")
@@ -203,7 +189,6 @@ def attention_by_role(attends: pd.DataFrame, factor: str) -> Chart:
     heatmap = go.Heatmap(
         z=shares.to_numpy(), texttemplate="%{z:.0%}", hoverinfo="skip", xgap=1, ygap=1, coloraxis="coloraxis"
     )
-    shades = [[0, translucent(UNSTEERED, 0.05)], [1, translucent(UNSTEERED, 0.75)]]
     return finish(
         "attention-by-role",
         go.Figure(heatmap),
@@ -211,5 +196,5 @@ def attention_by_role(attends: pd.DataFrame, factor: str) -> Chart:
         max(340, 110 + 24 * len(shares)),
         xaxis=grid_axis(shares.shape[1], plain_html(factor), list(map(plain_html, shares.columns))),
         yaxis=grid_axis(len(shares), labels=list(map(plain_html, shares.index))),
-        coloraxis=colour_axis(shades, 0, 1, "Attention", tickformat=".0%"),
+        coloraxis=colour_axis(GREYS, 0, 1, "Attention", tickformat=".0%"),
     )

@@ -17,6 +17,7 @@ from rasteer_core.drawing.style import (
     Chart,
     cells,
     colour_axis,
+    downward_axis,
     finish,
     grid_axis,
     head_grid,
@@ -86,7 +87,7 @@ def neuron_accuracy(table: pd.DataFrame, page: int, threshold: float | None = No
     hover = np.array([f"{name}: {value:.0%}" for name, value in zip(names.flat, values.flat, strict=True)])
     figure = go.Figure(cells(values, names, hover, coloraxis="coloraxis"))
     figure.update_xaxes(**_subtask_axis(neurons))
-    figure.update_yaxes(**grid_axis(len(labels), labels=labels) | {"range": [len(labels) - 0.5, -0.5]})
+    figure.update_yaxes(**downward_axis(labels))
     data = neurons.reset_index(names="neuron", allow_duplicates=True)
     return _reliable_marked(finish("neuron-accuracy", figure, data, 478, coloraxis=_ACCURACY), [values], threshold)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rasteer_core.drawing.style import UNSTEERED, Chart, colour_axis, finish, grid_axis, panels, translucent
+from rasteer_core.drawing.style import GREYS, Chart, colour_axis, finish, grid_axis, panels
 from rasteer_core.errors import require_choice
 from rasteer_core.tasks.levels import SUBTASK, Levels, factors_of, levels_by
 from rasteer_core.tasks.task import Example, Task
@@ -53,7 +53,6 @@ def accuracy_heatmap(
     figure.update_xaxes(**grid_axis(shape[1], plain_html(factors[1]), list(map(plain_html, across.names))))
     figure.update_yaxes(**grid_axis(shape[0], labels=list(map(plain_html, down.names))))
     figure.update_yaxes(title_text=plain_html(factors[0]), col=1)
-    shades = [[0, translucent(UNSTEERED, 0.05)], [1, translucent(UNSTEERED, 0.75)]]
-    axis = colour_axis(shades, 0, 1, title, tickformat=".0%")
+    axis = colour_axis(GREYS, 0, 1, title, tickformat=".0%")
     measured = pd.concat(data.values()).dropna(subset="accuracy").astype({"n": int})
     return finish(name, figure, measured, max(300, 130 + 30 * shape[0]), coloraxis=axis)

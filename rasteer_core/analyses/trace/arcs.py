@@ -11,7 +11,7 @@ import numpy as np
 
 from rasteer_core.analyses.trace.glyphs import MONOSPACE, Drawing, Glyph, Lettering, Stroke, arrow, box, cross, line
 from rasteer_core.analyses.trace.scores import LATER, Route
-from rasteer_core.drawing.style import AGAINST, FOR, UNSTEERED, translucent
+from rasteer_core.drawing.style import AGAINST, FOR, UNSTEERED, sign_colour, translucent
 from rasteer_core.text.folding import token_runs
 from rasteer_core.text.labels import counted, token_label
 
@@ -200,7 +200,7 @@ def _arcs(scene: Scene, chip_of: Mapping[int, Chip], count: int, right: float) -
         route = Route(arc.source, arc.destination)
         is_loop = chip_of[arc.source] is chip_of[arc.destination]
         is_blocked = route in scene.blocks or (Route(arc.source) in scene.blocks and arc.source != arc.destination)
-        colour = UNSTEERED if is_blocked else FOR if arc.score >= 0 else AGAINST
+        colour = UNSTEERED if is_blocked else sign_colour(arc.score)
         width = max(1.2, _THICKEST * min(1, right / WIDTH) * abs(arc.score) / scene.reach)
         tip = 4.5 + 0.7 * width
         strokes = [Stroke(arch.path, translucent(colour, 0.4 if is_blocked else 0.85), width)]

@@ -10,19 +10,18 @@ from jaxtyping import Float
 from rasteer_core.analyses.trace.glyphs import Drawing
 from rasteer_core.drawing.style import (
     CONTROLS,
-    SIGNED,
+    INK,
     STEERED,
     Chart,
-    colour_axis,
     finish,
     grid_axis,
     panels,
+    signed_axis,
     token_text,
 )
 from rasteer_core.text.labels import plain_html
 
 _TOKEN_LETTERS = 12
-_INK = "#31333F"
 _ANCHORS = {"start": "left", "middle": "center", "end": "right"}
 
 
@@ -35,7 +34,7 @@ def arcs(drawing: Drawing, data: pd.DataFrame) -> Chart:
             "path": stroke.path,
             "fillcolor": "rgba(0,0,0,0)" if stroke.fill == "none" else stroke.fill,
             "line": {
-                "color": stroke.colour or _INK,
+                "color": stroke.colour or INK,
                 "width": stroke.width,
                 "dash": "4,3" if stroke.is_dashed else None,
             },
@@ -91,6 +90,5 @@ def patching_maps(
     figure.update_xaxes(**grid_axis(len(tokens), labels=[token_text(token[:_TOKEN_LETTERS]) for token in tokens]))
     figure.update_yaxes(**grid_axis(layers))
     figure.update_yaxes(title_text="Layer", col=1)
-    reach = float(max(np.abs(values).max() for values in maps.values())) or 1.0
-    colours = colour_axis(SIGNED, -reach, reach, "Margin lost")
+    colours = signed_axis(maps.values(), "Margin lost")
     return finish("patching-by-token-and-layer", figure, data, min(520, 190 + 13 * layers), coloraxis=colours)

@@ -8,7 +8,18 @@ import plotly.graph_objects as go
 
 from rasteer_core.analyses.mechanism.separation import AnswerPair
 from rasteer_core.analyses.trace.routes import Routes
-from rasteer_core.drawing.style import AGAINST, CONTROL, FOR, RULE, STEERED, UNSTEERED, Chart, finish, padded_range
+from rasteer_core.drawing.style import (
+    AGAINST,
+    CONTROL,
+    FOR,
+    STEERED,
+    UNSTEERED,
+    ZERO_LINE,
+    Chart,
+    finish,
+    padded_range,
+    sign_colour,
+)
 from rasteer_core.text.labels import plain_html, token_label
 
 # Each series' colour and hatching.
@@ -53,11 +64,11 @@ def shortened(chart: Chart) -> Chart:
 
 def twin_margins(found: Routes) -> Chart:
     data = pd.DataFrame({"prompt": ["The prompt", "Its twin"], "margin": [found.margin, found.counterfactual_margin]})
-    colours = [FOR if margin >= 0 else AGAINST for margin in data["margin"]]
+    colours = list(map(sign_colour, data["margin"]))
     bars = go.Bar(x=data["prompt"], y=data["margin"], marker_color=colours, texttemplate="%{y:+.2f}", **_NUMBERED)
     title = f"◀ {plain_html(token_label(found.rival))}  ·  margin  ·  {plain_html(token_label(found.expected))} ▶"
     span = padded_range(np.append(1.2 * data["margin"], 0))
-    up = {"range": span, "title": {"text": title}, "zeroline": True, "zerolinecolor": RULE}
+    up = {"range": span, "title": {"text": title}, **ZERO_LINE}
     return finish("margins-of-twins", go.Figure(bars), data, 320, yaxis=up)
 
 
@@ -72,8 +83,7 @@ def separation_against_prior(pairs: Mapping[str, AnswerPair]) -> Chart:
     up = {
         "range": padded_range(data[["separation", "prior"]].to_numpy() * 1.1),
         "title": {"text": "◀ fewer  ·  logits  ·  more ▶"},
-        "zeroline": True,
-        "zerolinecolor": RULE,
+        **ZERO_LINE,
     }
     across = {"type": "category", "tickangle": 0}
     table = data[["first", "second", "separation", "prior"]].assign(bars=list(pairs))
