@@ -67,6 +67,11 @@ class Component(NamedTuple):
         return slice(None) if self.kind == "mlp" else slice(self.number, self.number + 1)
 
 
+def head_names(layers: int, heads: int) -> list[str]:
+    """In the order of a flattened [layer, head] array."""
+    return [Component(layer, "head", head).name for layer, head in np.ndindex(layers, heads)]
+
+
 @dataclass(frozen=True)
 class Shape:
     """How many layers a model has, and how many heads and neurons in each."""

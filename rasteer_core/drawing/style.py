@@ -14,7 +14,7 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from rasteer_core.components import Shape
+from rasteer_core.components import Shape, head_names
 from rasteer_core.text.folding import fold_label
 from rasteer_core.text.labels import plain_html, token_label
 
@@ -201,7 +201,7 @@ def head_maps(
     """
     figure, places, rows = panels(list(maps))
     layers, heads = next(iter(maps.values())).shape
-    names = np.array([[f"L{layer}H{head}" for head in range(heads)] for layer in range(layers)])
+    names = np.array(head_names(layers, heads))
     height = min(500, 170 + 13 * layers)
     # Panels side by side scroll on a phone, so they are never narrower than this.
     width = min(_NARROWEST, 2 * _NARROWEST / min(len(maps), PANELS_IN_A_ROW))
@@ -213,15 +213,13 @@ def head_maps(
         annotations += point_labels(
             largest, (-0.5, heads - 0.5), (-0.5, layers - 0.5), height - 130, width, panel, lifts
         )
-        hover = np.array([f"{head}: {value:{form}}" for head, value in zip(names.flat, values.flat, strict=True)])
+        hover = np.array([f"{head}: {value:{form}}" for head, value in zip(names, values.flat, strict=True)])
         for trace in cells(shown(values), names, hover, coloraxis="coloraxis"):
             figure.add_trace(trace, **place)
     figure.update_xaxes(**grid_axis(heads, "Head", most=16 if len(maps) < 2 else 8), tickangle=0)
     figure.update_yaxes(**grid_axis(layers))
     figure.update_yaxes(title_text="Layer", col=1)
-    data = pd.concat(
-        [pd.Series(names.ravel(), name="name"), pd.DataFrame({k: v.ravel() for k, v in maps.items()})], axis=1
-    )
+    data = pd.concat([pd.Series(names, name="name"), pd.DataFrame({k: v.ravel() for k, v in maps.items()})], axis=1)
     return finish(name, figure, data, rows * height, coloraxis=axis, annotations=annotations)
 
 
@@ -246,7 +244,7 @@ def translucent(colour: str, alpha: float = 0.2) -> str:
 
 
 def head_grid(by_name: pd.Series, shape: Shape) -> np.ndarray:
-    return by_name[[head.name for head in shape.all_heads()]].to_numpy().reshape(shape.layers, shape.heads)
+    return by_name[head_names(shape.layers, shape.heads)].to_numpy().reshape(shape.layers, shape.heads)
 
 
 def signed_head_maps(name: str, maps: dict[str, np.ndarray], title: str) -> Chart:

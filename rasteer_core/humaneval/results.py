@@ -1,13 +1,12 @@
 """Stored HumanEval results. This module runs no code, so the dashboard may import it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import pandas as pd
 
 from rasteer_core.analyses.common.display import Displayed
+from rasteer_core.analyses.common.parts import Charts
 from rasteer_core.analyses.common.setup import Result, Setup
-from rasteer_core.drawing.style import Chart
 from rasteer_core.engine.store.cache import model_prefix
 from rasteer_core.humaneval.figures import pass_rates
 from rasteer_core.text.labels import counted, listed
@@ -30,7 +29,7 @@ class HumanEval(Displayed, Result):
     table: pd.DataFrame
     grades: pd.DataFrame
 
-    def charts(self) -> dict[str, Callable[[], Chart]]:
+    def charts(self) -> Charts:
         return {"pass@1": lambda: pass_rates(self.table)}
 
     def procedure(self) -> str:

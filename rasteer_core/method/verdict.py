@@ -12,7 +12,7 @@
 import numpy as np
 from jaxtyping import Float
 
-from rasteer_core.components import Component
+from rasteer_core.components import head_names
 
 OVERSHADOWED = "overshadowed"
 UNSUPPORTED = "no reliable support"
@@ -30,7 +30,7 @@ def rungs_for(reliable_heads: int) -> list[tuple[int, float]]:
 
 def suspects(sensitivity: Float[np.ndarray, "layer head"]) -> list[list[str]]:
     """The growing sets of heads that step 4 tries."""
-    heads = [Component(layer, "head", head) for layer, head in np.ndindex(sensitivity.shape)]
+    names = head_names(*sensitivity.shape)
     order = np.argsort(sensitivity, axis=None, kind="stable")
-    against = [heads[place].name for place in order if sensitivity.flat[place] < 0]
+    against = [names[place] for place in order if sensitivity.flat[place] < 0]
     return [against[:count] for count in CULPRIT_COUNTS if count <= len(against)]

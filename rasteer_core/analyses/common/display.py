@@ -1,13 +1,12 @@
 """How a result shows itself in a terminal and in a notebook."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 import pandas as pd
 import plotly.graph_objects as go
 
+from rasteer_core.analyses.common.parts import Charts
 from rasteer_core.drawing.publishing import COLUMN, save_figure, standalone
-from rasteer_core.drawing.style import Chart
 from rasteer_core.errors import require_choice
 from rasteer_core.text.documents import render
 from rasteer_core.text.labels import printable
@@ -18,7 +17,7 @@ from rasteer_core.text.tables import readable
 class Displayed:
     """A result gives its `charts` and its `summary`, and gets the rest from here."""
 
-    def charts(self) -> dict[str, Callable[[], Chart]]:
+    def charts(self) -> Charts:
         """The page's own figures by name, with the usual one first."""
         raise NotImplementedError
 

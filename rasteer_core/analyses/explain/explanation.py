@@ -8,7 +8,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from rasteer_core.analyses.common.display import Displayed
-from rasteer_core.analyses.common.parts import Charts, by_component, largest
+from rasteer_core.analyses.common.parts import Charts, by_component, heads_and_mlps, largest
 from rasteer_core.analyses.common.query import Query
 from rasteer_core.analyses.common.question import Ask, encode_ask
 from rasteer_core.analyses.common.setup import Result, Setup
@@ -132,13 +132,9 @@ class Explanation(Displayed, Prediction):
     @property
     def parts(self) -> pd.DataFrame:
         """The embedding, each head, each MLP layer and the biases. Their values sum to the margin."""
-        rows = [("embedding", self.embedding)]
-        for layer, heads in enumerate(self.heads):
-            rows += [(Component(layer, "head", head).name, float(value)) for head, value in enumerate(heads)]
-            rows.append((f"MLP{layer}", float(self.neurons[layer].sum(dtype=np.float64))))
-        rows.append(("biases", self.biases))
-        rows += self.corrections.items()
-        return pd.DataFrame(rows, columns=["name", "value"])
+        components = heads_and_mlps(self.heads, self.neurons.sum(1, dtype=np.float64))
+        values = {"embedding": self.embedding, **components, "biases": self.biases, **self.corrections}
+        return pd.DataFrame(values.items(), columns=["name", "value"])
 
     @property
     def running_margin(self) -> pd.DataFrame:
@@ -274,8 +270,9 @@ def explain(setup: Setup, ask: Ask, intervention: Intervention = UNSTEERED) -> Q
 def sensitivity(setup: Setup, ask: Ask, intervention: Intervention = UNSTEERED) -> Query[Sensitivity]:
     def run() -> Sensitivity:
         explanation = explain(setup, ask, intervention).compute()
-        tokens = tuple(explanation.token_ids or ())
-        gradients = passes.explaining.sensitivities(setup.runner, tokens, intervention, explanation.deciding)
+        gradients = passes.explaining.sensitivities(
+            setup.runner, explanation.sequence, intervention, explanation.deciding
+        )
         return Sensitivity(gradients["head"], gradients["neuron"])
 
     return setup.query("sensitivity", ask.settings(**intervention.settings), Sensitivity, run)

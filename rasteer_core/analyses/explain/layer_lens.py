@@ -34,9 +34,8 @@ class LayerLens(Result):
 def layer_lens(setup: Setup, ask: Ask, intervention: Intervention = UNSTEERED) -> Query[LayerLens]:
     def run() -> LayerLens:
         explanation = explain(setup, ask, intervention).compute()
-        tokens = tuple(explanation.token_ids or ())
         top, *scores = passes.explaining.read_residuals(
-            setup.runner, tokens, intervention, MOST_TOKENS, explanation.subject_id
+            setup.runner, explanation.sequence, intervention, MOST_TOKENS, explanation.subject_id
         )
         return LayerLens(explanation.tokens[-MOST_TOKENS:], list(map(setup.tokenizer.texts, top.tolist())), *scores)
 

@@ -38,7 +38,7 @@ def part_changes(setup: Setup, ask: Ask, active: Intervention, names: list[str],
 
     def run() -> PartChanges:
         before = explain(setup, ask, active).compute()
-        tokens = tuple(before.token_ids or ())
+        tokens = before.sequence
         changed = active.multiplied(names, factor)
         margin, heads, neurons = passes.explaining.direct_effects(setup.runner, tokens, changed, before.deciding)
         return PartChanges(margin - before.margin, heads - before.heads, neurons - before.neurons)

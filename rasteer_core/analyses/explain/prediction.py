@@ -11,6 +11,7 @@ from rasteer_core.analyses.common.setup import Result, Setup
 from rasteer_core.engine import lazy
 from rasteer_core.intervention import UNSTEERED, Intervention
 from rasteer_core.method.judge import Decision, Judgement, NextToken
+from rasteer_core.method.row import Tokens
 from rasteer_core.text.labels import quoted
 
 _TOP_TOKENS = 5
@@ -56,8 +57,13 @@ class Prediction(Result):
         return self.predicted if self.expected is None else self.expected
 
     @property
+    def sequence(self) -> Tokens:
+        """What to run the model on, for the deciding token to come next: the prompt, and what was fed."""
+        return tuple(self.token_ids or ())
+
+    @property
     def deciding(self) -> Decision:
-        """As it is after `token_ids`, which end with what was fed."""
+        """As it is after `sequence`."""
         return Decision((), self.subject_id, self.rival_id, self.margin)
 
     @property
@@ -163,7 +169,7 @@ def _task_candidates(setup: Setup) -> list[int]:
 
 def watched_in(judgement: Judgement, unsteered: Prediction) -> list[list[Any]]:
     """The unsteered prediction's candidates, at its deciding token, in another run. So axes stay put under a plan."""
-    step = judgement.steps[tuple(unsteered.token_ids or ())[len(judgement.row.prompt) :]]
+    step = judgement.steps[unsteered.sequence[len(judgement.row.prompt) :]]
     return [[token, text, probability(step, token)] for token, text, _ in unsteered.candidates]
 
 

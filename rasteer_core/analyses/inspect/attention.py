@@ -15,13 +15,13 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from rasteer_core.analyses.common.parts import largest
+from rasteer_core.analyses.common.parts import heads_and_mlps, largest
 from rasteer_core.analyses.common.query import Query
 from rasteer_core.analyses.common.question import Ask
 from rasteer_core.analyses.common.setup import Result, Setup
 from rasteer_core.analyses.explain.explanation import explain
 from rasteer_core.analyses.inspect import passes
-from rasteer_core.components import Component
+from rasteer_core.components import Component, head_names
 from rasteer_core.drawing.style import Chart, signed_bars
 from rasteer_core.errors import RasteerError
 from rasteer_core.intervention import UNSTEERED, Intervention
@@ -79,7 +79,7 @@ def attention_score(
 
     def run() -> AttentionScore:
         explanation = explain(setup, ask, active).compute()
-        tokens = tuple(explanation.token_ids or ())
+        tokens = explanation.sequence
         reader = len(tokens) - 1 if query is None else query
         if not 0 <= reader < len(tokens):
             raise RasteerError(f"There is no token {reader} to be the query. Choose from 0 to {len(tokens) - 1}.")
@@ -103,10 +103,7 @@ def attention_score(
 
         def writers(side: Literal["q", "k"]) -> pd.DataFrame:
             parts = passes.attending.score_parts(setup.runner, tokens, active, head, side, reader, weights)
-            values = {"embedding": parts.embedding}
-            for layer, (heads, mlp) in enumerate(zip(parts.heads, parts.mlps, strict=True)):
-                values |= {Component(layer, "head", number).name: float(part) for number, part in enumerate(heads)}
-                values[Component(layer, "mlp").name] = mlp
+            values = {"embedding": parts.embedding} | heads_and_mlps(parts.heads, parts.mlps)
             # Those of the earlier layers, of the norms, and of the head's own projection.
             values["biases"] = parts.lead - sum(values.values())
             return pd.DataFrame(sorted(values.items(), key=lambda row: -abs(row[1])), columns=["name", "value"])
@@ -138,7 +135,7 @@ class HeadTypes(Result):
     @property
     def table(self) -> pd.DataFrame:
         """A row for each head: its three scores, and the `type` of the largest if that is large enough."""
-        names = [Component(layer, "head", number).name for layer, number in np.ndindex(self.scores.shape[:2])]
+        names = head_names(*self.scores.shape[:2])
         scores = pd.DataFrame(self.scores.reshape(len(names), -1), pd.Index(names, name="name"), list(TYPES))
         return scores.assign(type=scores.idxmax(axis=1).map(TYPES).where(scores.max(axis=1) >= TYPICAL, ""))
 
@@ -193,7 +190,7 @@ class Patterns(Result):
 
 def patterns(setup: Setup, ask: Ask, intervention: Intervention = UNSTEERED) -> Query[Patterns]:
     def run() -> Patterns:
-        tokens = tuple(explain(setup, ask, intervention).compute().token_ids or ())
+        tokens = explain(setup, ask, intervention).compute().sequence
         cells = min(len(tokens), int((_MOST_CELLS / (setup.shape.layers * setup.shape.heads)) ** 0.5))
         cell_of = np.arange(len(tokens)) * cells // len(tokens)
         membership = np.eye(cells)[:, cell_of]

@@ -7,7 +7,7 @@ import pandas as pd
 import plotly.graph_objects as go
 from jaxtyping import Float
 
-from rasteer_core.components import Shape
+from rasteer_core.components import Shape, head_names
 from rasteer_core.drawing.style import (
     BOLD_ZERO_LINE,
     CONTROL,
@@ -110,7 +110,7 @@ def every_head(attention: Float[np.ndarray, "layer head query key"], starts: Seq
         hoverinfo="skip",
         coloraxis="coloraxis",
     )
-    names = np.array([f"L{layer}H{head}" for layer, head in np.ndindex(layers, heads)])
+    names = np.array(head_names(layers, heads))
     _, points = cells(attention[..., 0, 0], names, names)
     queries, keys = np.tril_indices(size)
     table = {

@@ -163,7 +163,7 @@ def inspect(setup: Setup, component: Component, ask: Ask, active: Intervention =
     def run() -> Inspection:
         runner = setup.runner
         explanation = explain(setup, ask, active).compute()
-        tokens = tuple(explanation.token_ids or ())
+        tokens = explanation.sequence
         deciding = explanation.deciding
         logits, attention = passes.reading.read_component(runner, tokens, others, component)
         order = np.argsort(-logits, kind="stable")

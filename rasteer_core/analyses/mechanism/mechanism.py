@@ -19,6 +19,7 @@ from rasteer_core.analyses.mechanism.contrasts import Answers
 from rasteer_core.analyses.mechanism.separation import DOES_NOT_SEPARATE, OUTWEIGHED, AnswerPair
 from rasteer_core.analyses.mechanism.survey import Survey, survey
 from rasteer_core.analyses.scan.ranking import Ranking
+from rasteer_core.components import head_names
 from rasteer_core.drawing.style import Chart
 from rasteer_core.intervention import UNSTEERED, Intervention
 
@@ -108,7 +109,7 @@ class Mechanism(Displayed):
         heads = self.survey.heads[:, number].astype(float)
         mlps = self.survey.neurons[:, number].sum(-1, dtype=float)
         rest = self.survey.model[:, number] - heads.sum((1, 2)) - mlps.sum(1)
-        names = [*by_component(heads[0], "head")["name"], *(f"MLP{layer}" for layer in range(mlps.shape[1]))]
+        names = [*head_names(*heads[0].shape), *(f"MLP{layer}" for layer in range(mlps.shape[1]))]
         separation, prior = np.column_stack([heads.reshape(2, -1), mlps, rest])
         pair = self.pairs[number]
         table = pd.DataFrame({"first": pair.first, "second": pair.second, "name": [*names, REST]})
