@@ -155,7 +155,7 @@ def _heaps(label: str, surveyed: Survey, number: int) -> dict[str, Any]:
         "separation": pair.separation,
         "prior": pair.prior,
         "sentence": sentences[pair.finding],
-        "margins": [values.astype(float).round(4).tolist() for values in surveyed.held_out[2 * number :][:2]],
+        "margins": [values.astype(float).round(4).tolist() for values in surveyed.heaps(number)],
     }
 
 

@@ -48,6 +48,10 @@ class Contrasts:
     # Where each of those has a right and a wrong candidate, the weights that give right less wrong.
     signs: Float[np.ndarray, "prompt candidate"] | None
 
+    @property
+    def is_by_counterfactual(self) -> bool:
+        return self.answers[0][0] == RIGHT_ANSWER
+
 
 def is_by_counterfactual(task: Task) -> bool:
     """Where a row has its own two answers, its counterfactual is the prompt that calls for the other.

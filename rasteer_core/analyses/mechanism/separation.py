@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from rasteer_core.method.intervals import Z, is_significant, wilson
+from rasteer_core.method.intervals import Z, clear_change, wilson
 
 SEPARATES = "separates"
 OUTWEIGHED = "outweighed"
@@ -103,12 +103,10 @@ def judge_pair(
     without_prior = accuracy_between(on_first, on_second, prior)
     was_right = np.concatenate([on_first > 0, on_second < 0])
     is_right = np.concatenate([on_first > prior, on_second < prior])
-    fixed = int((is_right & ~was_right).sum())
-    broken = int((was_right & ~is_right).sum())
     finding = SEPARATES
     if low <= 0.5 or (by_length and low <= by_length and separation <= _BEYOND_CHANCE * chance):
         finding = DOES_NOT_SEPARATE
-    elif without_prior > accuracy and fixed > broken and is_significant(fixed, broken):
+    elif without_prior > accuracy and clear_change(was_right, is_right) > 0:
         finding = OUTWEIGHED
     bounds = accuracy_interval(accuracy, on_first, on_second)
     return AnswerPair(*answers, separation, prior, auc, low, high, accuracy, without_prior, finding, *bounds, by_length)

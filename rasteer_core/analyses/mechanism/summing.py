@@ -8,8 +8,6 @@ from jaxtyping import Int
 from rasteer_core.analyses.common.setup import Setup
 from rasteer_core.analyses.mechanism import passes
 from rasteer_core.analyses.mechanism.contrasts import (
-    RIGHT_ANSWER,
-    WRONG_ANSWER,
     Comparand,
     Contrasts,
 )
@@ -53,7 +51,6 @@ def over_training(setup: Setup, contrasts: Contrasts, intervention: Intervention
     # A random direction reads, in root mean square, one coordinate's worth of how the two streams differ.
     chance = np.sqrt((halves["stream"][0] ** 2).mean(1)) * halves["direction"][1]
     lengths = [_lengths(setup, group) for group in contrasts.groups["test"]]
-    by_counterfactual = contrasts.answers[0][0] == RIGHT_ANSWER
     notes = [f"Only the first {_MOST_FACTORS} factors are followed, and not {listed(left_out)}."] if left_out else []
     return {
         **{name: halves[name].astype(np.float32) for name in ("model", "heads", "neurons")},
@@ -65,7 +62,9 @@ def over_training(setup: Setup, contrasts: Contrasts, intervention: Intervention
         "ordered": [name for name, levels in factors.items() if levels.is_ordered],
         "distinct": _distinct(factors),
         "counts": counts,
-        "candidates": [RIGHT_ANSWER, WRONG_ANSWER] if by_counterfactual else setup.tokenizer.texts(tuned[0].tokens),
+        "candidates": list(contrasts.answers[0])
+        if contrasts.is_by_counterfactual
+        else setup.tokenizer.texts(tuned[0].tokens),
         "by_level": {name: mean_and_variance(sums, counts) for name, sums in totals.by_level.items()},
         "neuron_logits": totals.neuron_logits,
         "roles": roles,
@@ -84,7 +83,7 @@ def prompt_levels(setup: Setup, contrasts: Contrasts, factor: str) -> dict[str, 
         levels = levels_by([setup.task.examples[each.example] for group in groups for each in group], factor)
     else:
         sides = [token_label(text) for pair in contrasts.answers for text in pair]
-        sides = list(dict.fromkeys(contrasts.sides)) if contrasts.answers[0][0] == RIGHT_ANSWER else sides
+        sides = list(dict.fromkeys(contrasts.sides)) if contrasts.is_by_counterfactual else sides
         levels = levels_of([side for side, group in zip(sides * 2, groups, strict=True) for _ in group])
     places = np.split(levels.of_row, np.cumsum([len(group) for group in groups])[:-1])
     return {"names": levels.names, "train": places[: len(groups) // 2], "test": places[len(groups) // 2 :]}

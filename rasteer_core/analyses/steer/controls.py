@@ -11,13 +11,12 @@ from rasteer_core.analyses.common import migrations
 from rasteer_core.analyses.common.query import Derivation, Query, derived, gather
 from rasteer_core.analyses.common.setup import Result, Setup
 from rasteer_core.analyses.steer.crossing import require_factors
-from rasteer_core.analyses.steer.evaluation import outcomes
+from rasteer_core.analyses.steer.evaluation import mean_table, outcomes
 from rasteer_core.engine import lazy
 from rasteer_core.engine.models.packing import Tokens
 from rasteer_core.engine.progress import steps
 from rasteer_core.engine.store.cache import digest, model_prefix
 from rasteer_core.intervention import UNSTEERED, Intervention
-from rasteer_core.method.intervals import wilson
 from rasteer_core.method.steering import on_random_components
 from rasteer_core.tasks.corpus import GENRES, passages
 
@@ -38,11 +37,7 @@ def random_control(
         run = yield from outcomes(setup, on_random_components(setup.shape, intervention, seed), split, limit)
         tables.append(run.by_factor(setup.task.examples, by).table)
     accuracy = np.stack([table["accuracy"] for table in tables])
-    low, high = zip(*map(wilson, accuracy.mean(0), tables[0]["n"]), strict=True)
-    top1 = {"top1": np.mean([table["top1"] for table in tables], 0)} if "top1" in tables[0] else {}
-    return tables[0].assign(
-        accuracy=accuracy.mean(0), low=low, high=high, lowest_draw=accuracy.min(0), highest_draw=accuracy.max(0), **top1
-    )
+    return mean_table(tables).assign(lowest_draw=accuracy.min(0), highest_draw=accuracy.max(0))
 
 
 def text_windows(setup: Setup, genre: str, split: str, count: int, length: int) -> list[Tokens]:

@@ -91,6 +91,13 @@ def accuracy_table(correct: np.ndarray, subtask_of: np.ndarray, subtasks: list[s
     return pd.DataFrame(rows, columns=["subtask", "accuracy", "low", "high", "n"])
 
 
+def mean_table(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Of several runs' accuracy tables. They ran on the same prompts, so more of them do not narrow the interval."""
+    means = {name: np.mean([table[name] for table in tables], 0) for name in ("accuracy", "top1") if name in tables[0]}
+    low, high = zip(*map(wilson, means["accuracy"], tables[0]["n"]), strict=True)
+    return tables[0].assign(**means, low=low, high=high)
+
+
 def outcomes(setup: Setup, intervention: Intervention, split: str, limit: int | None = None) -> Query[Outcomes]:
     require_choice("The split", split, (*SPLITS, ALL))
     setup.task.require_split(split)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from rasteer_core.intervention import Intervention
-from rasteer_core.method.intervals import is_significant
+from rasteer_core.method.intervals import fixed_and_broken, is_significant
 from rasteer_core.text.labels import counted, listed, some_of
 
 _MOST_NAMED = 4
@@ -14,8 +14,7 @@ _MOST_NAMED = 4
 
 def change_sentence(what: str, before: float, after: float, was_right: np.ndarray, is_right: np.ndarray) -> str:
     """The verb and the figures are both of the mean over sub-tasks."""
-    fixed = int((is_right & ~was_right).sum())
-    broken = int((was_right & ~is_right).sum())
+    fixed, broken = fixed_and_broken(was_right, is_right)
     verb = "had no clear effect"
     # The sign test counts prompts, so where sub-tasks differ in size it may point the other way.
     agrees = f"{before:.1%}" != f"{after:.1%}" and (fixed > broken) == (after > before)

@@ -8,14 +8,13 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from rasteer_core.analyses.common.setup import Result
 from rasteer_core.analyses.fit.fit import READOUT, fit
 from rasteer_core.analyses.fit.rivals import closes_brackets, closings
 from rasteer_core.analyses.steer.controls import perplexity_cost
-from rasteer_core.analyses.steer.evaluation import accuracy_table
+from rasteer_core.analyses.steer.evaluation import mean_table
 from rasteer_core.engine.progress import publish, steps
 from rasteer_core.engine.store.cache import Store
 from rasteer_core.errors import OutOfMemoryError, RasteerError
@@ -53,7 +52,7 @@ def _try_every_method(trial: Trial) -> Finding:
         seeds = _SEEDS if method in SEEDED and not trial.effort.dev_limit else 1
         with _left_out_if_refused(method, notes):
             runs = [_tried(trial, method, trial.setup.seed + step) for step in range(seeds)]
-            accuracy = _over_seeds([run.accuracy for run in runs])
+            accuracy = mean_table([run.accuracy for run in runs])
             tables.append(labelled(accuracy[accuracy.pop("group") != AMONG_CANDIDATES], series=method))
             rows.append({"series": method} | _summary(runs))
             publish(pd.DataFrame(rows))
@@ -122,8 +121,7 @@ def _accuracy(trial: Trial, fixed: Trial, fix: Fix) -> pd.DataFrame:
         tables.append(labelled(run.table, template=task.name, group=group))
         # A line's start often cannot decide whether to close. This leaves only the question of how many.
         if task.name == "code":
-            among = accuracy_table(run.correct_among_candidates, run.subtask_of, run.subtasks)
-            tables.append(labelled(among, template=task.name, group=AMONG_CANDIDATES))
+            tables.append(labelled(run.among_candidates().table, template=task.name, group=AMONG_CANDIDATES))
     return stacked(tables)
 
 
@@ -137,18 +135,11 @@ def _costs(trial: Trial, fixed: Trial, fix: Fix) -> dict[str, Any]:
     return costs
 
 
-def _over_seeds(tables: list[pd.DataFrame]) -> pd.DataFrame:
-    accuracy = np.stack([table["accuracy"] for table in tables])
-    low, high = zip(*map(wilson, accuracy.mean(0), tables[0]["n"]), strict=True)
-    top1 = {"top1": np.mean([table["top1"] for table in tables], 0)} if "top1" in tables[0] else {}
-    return tables[0].assign(accuracy=accuracy.mean(0), low=low, high=high, **top1)
-
-
 def _summary(runs: list[Tried]) -> dict[str, Any]:
     """Means over the seeds. An accuracy is a mean over sub-tasks, with a 95% interval and the seeds' spread."""
     facts = pd.DataFrame([run.facts for run in runs])
     summary: dict[str, Any] = {"setting": "; ".join(dict.fromkeys(facts.pop("setting"))), "seeds": len(runs)}
-    for group, rows in _over_seeds([run.accuracy for run in runs]).groupby("group", sort=False):
+    for group, rows in mean_table([run.accuracy for run in runs]).groupby("group", sort=False):
         by_seed = [run.accuracy["accuracy"][rows.index].mean() for run in runs]
         mean = mean_accuracy(rows)
         summary |= {str(group): mean.value, f"{group}_low": mean.low, f"{group}_high": mean.high}

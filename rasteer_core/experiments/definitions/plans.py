@@ -33,7 +33,7 @@ def _restrict_the_output(trial: Trial) -> Finding:
     plan, note = trial.plan()
     tables = []
     for name, run in ((BASELINE, trial.test(UNSTEERED).by_top1()), ("steered", trial.test(plan).by_top1())):
-        restricted = accuracy_table(run.correct_among_candidates, run.subtask_of, run.subtasks)
+        restricted = run.among_candidates().table
         tables += [labelled(run.table, series=name), labelled(restricted, series=f"{name}, candidates only")]
     return Finding(stacked(tables), notes=[note])
 

@@ -17,7 +17,6 @@ from rasteer_core.analyses.scan.scan import scan
 from rasteer_core.analyses.steer.evaluation import Outcomes, opening_example
 from rasteer_core.engine.models.catalog import PAPER_MODELS, SMALL_MODELS
 from rasteer_core.intervention import Intervention
-from rasteer_core.method.intervals import is_significant
 from rasteer_core.method.steering import steer_top
 from rasteer_core.method.verdict import LADDER
 from rasteer_core.tasks.registry import DEFAULT_TASK, load_task
@@ -110,10 +109,3 @@ def what_is_left(run: Outcomes) -> str:
 def varied(setup: Setup) -> Setup:
     """Lines whose length does not give their depth away, as the lesson's own do."""
     return setup.on_task(load_task("counting", setup.seed))
-
-
-def comparison(run: Outcomes, other: Outcomes) -> int:
-    """1 if the run is right more often than the other, -1 if less, and 0 if a sign test cannot tell."""
-    wins = int((run.correct & ~other.correct).sum())
-    losses = int((other.correct & ~run.correct).sum())
-    return int(np.sign(wins - losses)) if is_significant(wins, losses) else 0

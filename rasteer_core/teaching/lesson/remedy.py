@@ -11,10 +11,10 @@ from rasteer_core.analyses.mechanism.words import plan_works_by
 from rasteer_core.analyses.steer.controls import DRAWS, perplexity_cost, random_control
 from rasteer_core.analyses.steer.evaluation import evaluate, outcomes
 from rasteer_core.intervention import UNSTEERED
+from rasteer_core.method.intervals import clear_change
 from rasteer_core.teaching.lesson.evidence import (
     SCALE,
     TOP_K,
-    comparison,
     failures,
     lesson_plan,
     varied,
@@ -51,7 +51,7 @@ def steering(setup: Setup) -> Derivation[Step]:
         "louder voice, with no new training.",
         question=f"We multiply what the best {TOP_K} heads pass on by {SCALE}. What happens on the test prompts?",
         options=options,
-        answer=options[1 + comparison(run.steered, run.unsteered)],
+        answer=options[1 + clear_change(run.unsteered.correct, run.steered.correct)],
         result=f"Over all depths, the share that it gets right goes from {run.unsteered.mean:.0%} to "
         f"{run.steered.mean:.0%}. Steered, it {what_is_left(run.steered)}.",
         figures=[
@@ -74,7 +74,7 @@ def lean(setup: Setup) -> Derivation[Step]:
     number = failed[0].pair if failed else len(setup.task.answers) - 2
     unsteered = yield from survey(setup)
     surveys = {"Unsteered": unsteered, "Steered": (yield from survey(setup, (yield from lesson_plan(setup))))}
-    runs = {side: (each.pairs[number], each.held_out[2 * number : 2 * number + 2]) for side, each in surveys.items()}
+    runs = {side: (each.pairs[number], each.heaps(number)) for side, each in surveys.items()}
     reasons = [why_it_fails(failure, unsteered.pairs[failure.pair]) for failure in failed]
     before, after = (pair for pair, _ in runs.values())
     works_by = plan_works_by(before, after)
@@ -128,7 +128,7 @@ def better_fix(setup: Setup) -> Derivation[Step]:
         costs.append(f"{rise:+.1%} with {names[label]}")
     winner, second, _ = sorted(runs, key=lambda label: -runs[label].mean)
     moral = f"No fix is clearly the best. With {names[winner]} it {what_is_left(runs[winner])}."
-    if is_clear := comparison(runs[winner], runs[second]) > 0:
+    if is_clear := clear_change(runs[second].correct, runs[winner].correct) > 0:
         moral = f"The best fix here is {names[winner]}. With it the model {what_is_left(runs[winner])}."
     unseen = yield from evaluate(varied(setup), plans[winner], "test", _UNSEEN)
     before = unseen.unsteered.among_candidates().mean
