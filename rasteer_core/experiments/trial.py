@@ -1,8 +1,7 @@
 """What every experiment is given, and the rows that it makes with that."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,7 +16,6 @@ from rasteer_core.analyses.steer.search import Effort, best_setting
 from rasteer_core.analyses.steer.words import changed
 from rasteer_core.components import Component
 from rasteer_core.engine.progress import steps
-from rasteer_core.engine.weights import shared_weights
 from rasteer_core.experiments.series import RANDOM
 from rasteer_core.intervention import Intervention
 from rasteer_core.method.steering import steer_top
@@ -42,17 +40,6 @@ class Trial:
 
     def on_built_in(self, name: str) -> "Trial":
         return self.on(self.setup.on_task(load_task(name, self.setup.seed)))
-
-    @contextmanager
-    def untrained(self) -> Iterator["Trial"]:
-        """On a copy of the model with random weights, which is freed afterwards."""
-        setup = self.setup
-        own = setup.weights
-        weights = shared_weights(own.source, own.device, own.dtype, setup.store, random_seed=setup.seed)
-        try:
-            yield self.on(replace(setup, weights=weights))
-        finally:
-            weights.release()
 
     def ranking(self, **scoring: Any) -> Ranking:
         return scan(self.setup).compute().rank(replace(self.scoring, **scoring))

@@ -2,8 +2,8 @@
 
 import threading
 import warnings
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -128,6 +128,16 @@ class Setup:
 
     def on_task(self, task: Task) -> "Setup":
         return self if task.identity == self.task.identity else replace(self, task=task)
+
+    @contextmanager
+    def untrained(self) -> Iterator["Setup"]:
+        """On a copy of the model with random weights, which is freed afterwards."""
+        own = self.weights
+        weights = shared_weights(own.source, own.device, own.dtype, self.store, random_seed=self.seed)
+        try:
+            yield replace(self, weights=weights)
+        finally:
+            weights.release()
 
     def intervention_of(self, plan: Plan | None) -> Intervention:
         """What the plan changes, once it is known to fit this model."""

@@ -82,8 +82,9 @@ def _readout_control(trial: Trial) -> pd.DataFrame:
     """A read-out learns many numbers, so it might do as well from any network. On `counting`, length helps little."""
     own = trial.on_built_in("counting") if LIKE_THE_TEMPLATES.is_met(trial.setup.task) else trial
     rows = []
-    with own.untrained() as untrained:
-        for network, each in steps("The read-out's control", [("trained", own), ("random weights", untrained)]):
+    with own.setup.untrained() as untrained:
+        networks = [("trained", own), ("random weights", own.on(untrained))]
+        for network, each in steps("The read-out's control", networks):
             run = each.test(fit(each.setup, READOUT).compute().intervention)
             rows.append((network, own.setup.task.name, *mean_accuracy(run.table)))
     return pd.DataFrame(rows, columns=["network", "task", "accuracy", "low", "high"])

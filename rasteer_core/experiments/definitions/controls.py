@@ -58,8 +58,8 @@ CONTROLS = Experiment(
 def _scan_untrained(trial: Trial) -> Finding:
     tables = []
     counts = []
-    with trial.untrained() as untrained:
-        for name, own in (("trained", trial), ("random weights", untrained)):
+    with trial.setup.untrained() as untrained:
+        for name, own in (("trained", trial), ("random weights", trial.on(untrained))):
             tables += [own.point(name, [], 0), own.point(f"{name}, steered", own.order(), own.setup.task.usual_top_k)]
             counts.append(labelled(own.ranking().generality_counts, network=name))
     return Finding(stacked(tables), {"generality": stacked(counts)})

@@ -22,7 +22,6 @@ from rasteer_core.engine.models.packing import Batch, Tokens
 from rasteer_core.engine.models.placement import place
 from rasteer_core.engine.progress import Stage, steps
 from rasteer_core.engine.runner import Runner
-from rasteer_core.engine.weights import shared_weights
 from rasteer_core.errors import OutOfMemoryError, RasteerError
 from rasteer_core.method.softmax_fit import fit_softmax
 
@@ -124,8 +123,5 @@ def untrained_copy(setup: Setup) -> Iterator[Runner]:
         place(source.name, source.sizes, setup.runner.model.device.type, setup.weights.dtype)
     except RasteerError as error:
         raise OutOfMemoryError(str(error)) from error
-    weights = shared_weights(source, setup.weights.device, setup.weights.dtype, setup.store, random_seed=setup.seed)
-    try:
-        yield weights.load()
-    finally:
-        weights.release()
+    with setup.untrained() as untrained:
+        yield untrained.runner
