@@ -15,6 +15,7 @@ To hold a head at its value on a counterfactual, from the prompt's last token on
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise, product
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -36,11 +37,17 @@ PORTS = ("q", "k", "v")
 class EdgeSet:
     """Sources' outputs, as only some destinations read them. Its value is another run's: path patching.
 
-    Sources are the embedding, then each layer's heads and its MLP. Destinations are each layer's heads, port by port,
-    and its MLP, then the logits.
+    Sources are the embedding, then each layer's heads and its MLP. `destination_numbers` has the destinations.
     """
 
     chosen: Bool[np.ndarray, "destination source"]
+
+
+def destination_numbers(layers: int, heads: int) -> dict[tuple[int, str | None], slice]:
+    """In order, by layer and port: its heads'. With no port, its MLP's or, past the last layer, that of the logits."""
+    places = [*product(range(layers), (*PORTS, None)), (layers, None)]
+    bounds = accumulate((heads if port else 1 for _, port in places), initial=0)
+    return {place: slice(*ends) for place, ends in zip(places, pairwise(bounds), strict=True)}
 
 
 @dataclass(frozen=True, eq=False)

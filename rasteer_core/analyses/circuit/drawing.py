@@ -12,9 +12,10 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from rasteer_core.analyses.circuit.graph import EMBED, LOGITS, PORTS, Graph, node_of
+from rasteer_core.analyses.circuit.graph import EMBED, LOGITS, Graph, node_of
 from rasteer_core.components import Component, is_head_or_neuron
 from rasteer_core.drawing.style import AGAINST, FOR, sign_colour
+from rasteer_core.replacement import PORTS
 from rasteer_core.text.documents import render
 
 # In pixels.

@@ -109,7 +109,7 @@ def really_lost(setup: Setup, edges: Sequence[int], prompts: int) -> list[float]
     return (clean.mean() - margins.mean(0)).tolist()
 
 
-def cut_edge(setup: Setup, edge: int, prompts: int = PROMPTS) -> Query[CutEdge]:
+def cut_edge(setup: Setup, edge: int) -> Query[CutEdge]:
     require_range("The edge's number", edge, 0, graph_of(setup).size - 1)
-    settings = {"edge": edge, "prompts": prompts, **setup.task.patching_settings}
-    return setup.query("cut-edge", settings, CutEdge, lambda: CutEdge(*really_lost(setup, [edge], prompts)))
+    settings = {"edge": edge, "prompts": PROMPTS, **setup.task.patching_settings}
+    return setup.query("cut-edge", settings, CutEdge, lambda: CutEdge(*really_lost(setup, [edge], PROMPTS)))

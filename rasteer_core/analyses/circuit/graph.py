@@ -21,7 +21,7 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from rasteer_core.replacement import PORTS
+from rasteer_core.replacement import destination_numbers
 
 EMBED = "embed"
 LOGITS = "logits"
@@ -52,24 +52,22 @@ class Graph:
     @cached_property
     def destinations(self) -> list[str]:
         names = []
-        for layer in range(self.layers):
-            names += [f"{head}.{port}" for port in PORTS for head in self._head_names(layer)]
-            names.append(f"MLP{layer}")
-        return [*names, LOGITS]
-
-    def first_source(self, layer: int) -> int:
-        """The number of the layer's first head. Its other heads follow, and then its MLP."""
-        return 1 + layer * (self.heads + 1)
+        for layer, port in destination_numbers(self.layers, self.heads):
+            if port:
+                names += [f"{head}.{port}" for head in self._head_names(layer)]
+            else:
+                names.append(f"MLP{layer}" if layer < self.layers else LOGITS)
+        return names
 
     @cached_property
     def fan_in(self) -> Int[np.ndarray, " destination"]:
         """How many sources each destination reads. They are always the first."""
-        counts = []
-        for layer in range(self.layers):
-            earlier = self.first_source(layer)
-            counts += [earlier] * (len(PORTS) * self.heads)
-            counts.append(earlier if self.parallel else earlier + self.heads)
-        return np.array([*counts, len(self.sources)])
+        counts = np.zeros(len(self.destinations), int)
+        for (layer, port), numbers in destination_numbers(self.layers, self.heads).items():
+            earlier = 1 + layer * (self.heads + 1)
+            follows_heads = port is None and layer < self.layers and not self.parallel
+            counts[numbers] = earlier + (self.heads if follows_heads else 0)
+        return counts
 
     @property
     def size(self) -> int:

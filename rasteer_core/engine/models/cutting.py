@@ -83,7 +83,7 @@ class Cutting(Wires):
         self._changes.add_mlp(layer, output[self._slots])
 
     def heads_read(self, layer: int, port: str, projected: Tensor) -> Tensor:
-        destinations = self.destinations(layer, port)
+        destinations = self.destinations[layer, port]
         if not self._cuts[:, destinations].any():
             return projected
         block = self.blocks[layer]
@@ -96,7 +96,7 @@ class Cutting(Wires):
 
     def reads(self, layer: int, stream: Tensor) -> Tensor:
         patched = stream.clone()
-        patched[self._slots] = self._inputs(stream, self.destinations(layer))[:, 0]
+        patched[self._slots] = self._inputs(stream, self.destinations[layer, None])[:, 0]
         return patched
 
     def _inputs(self, stream: Tensor, destinations: slice) -> Float[Tensor, "token destination d_model"]:

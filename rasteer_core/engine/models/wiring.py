@@ -16,7 +16,7 @@ from rasteer_core.engine.models.model import Model
 from rasteer_core.engine.models.modules import input_rows
 from rasteer_core.engine.models.norms import Norm
 from rasteer_core.engine.models.storage import weight_of
-from rasteer_core.replacement import PORTS
+from rasteer_core.replacement import PORTS, destination_numbers
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,7 @@ class Wires:
     def __init__(self, model: Model) -> None:
         self.model = model
         self.blocks = blocks_of(model)
+        self.destinations = destination_numbers(model.shape.layers, model.shape.heads)
         # The input of the block that is running.
         self.stream = torch.empty(0)
 
@@ -124,16 +125,6 @@ class Wires:
                 undo.enter_context(_after(block.mlp, partial(self.mlp_wrote, layer)))
                 undo.enter_context(_ungrouped(block))
             yield
-
-    def destinations(self, layer: int, port: str | None = None) -> slice:
-        """The numbers of a port of the layer's heads. With no port, of its MLP or, past the last layer, the logits."""
-        heads = self.model.shape.heads
-        first = layer * (len(PORTS) * heads + 1)
-        if port:
-            first += PORTS.index(port) * heads
-        elif layer < len(self.blocks):
-            first += len(PORTS) * heads
-        return slice(first, first + (heads if port else 1))
 
     def _enter(self, layer: int, stream: Tensor) -> Tensor:
         stream = stream.to(self.blocks[layer].norm.gain.device)  # the block before may be on another

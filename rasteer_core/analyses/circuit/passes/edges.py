@@ -147,7 +147,7 @@ class _Inputs(Wires):
             by_step = gradient[0][slots]
             by_step[torch.as_tensor(slots < 0)] = 0
             summed = self._into_heads(layer, port, by_step, slots) if port else by_step.sum(0, keepdim=True)
-            first = self.destinations(layer, port).start
+            first = self.destinations[layer, port].start
             blocks[first] = summed.flatten(1).to(changes) @ changes[: graph.fan_in[first]].flatten(1).T
         return to_host(torch.cat([blocks[first].flatten() for first in sorted(blocks)]))
 
