@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from rasteer_core.analyses.common.query import Derivation, Query, derived
 from rasteer_core.analyses.common.question import Ask
@@ -111,27 +112,30 @@ CHALLENGES = (
 )
 
 
+class Mark(NamedTuple):
+    # The model on the line's control. It is run only if the line fools the model as the challenge asks.
+    control: Prediction | None = None
+
+    @property
+    def is_met(self) -> bool:
+        return self.control is not None and miscount(self.control) == 0
+
+
 @derived
-def without_the_trick(setup: Setup, challenge: Challenge, prompt: str) -> Derivation[list[Prediction]]:
-    """The model on the line's control, if the line fools it as the challenge asks. Otherwise nothing."""
+def mark(setup: Setup, challenge: Challenge, prompt: str) -> Derivation[Mark]:
     if not (depth_of(prompt) and challenge.allows(prompt)):
-        return []
+        return Mark()
     off = miscount((yield from predict(setup, Ask(prompt))))
     if not off or off * challenge.direction < 0:
-        return []
-    return [(yield from predict(setup, Ask(challenge.control(prompt))))]
-
-
-@derived
-def meets(setup: Setup, challenge: Challenge, prompt: str) -> Derivation[bool]:
-    return any(miscount(control) == 0 for control in (yield from without_the_trick(setup, challenge, prompt)))
+        return Mark()
+    return Mark((yield from predict(setup, Ask(challenge.control(prompt)))))
 
 
 @derived
 def solution(setup: Setup, challenge: Challenge) -> Derivation[str]:
     """One of our lines that meets the challenge on this model, or nothing."""
     for prompt in challenge.examples:
-        if (yield from meets(setup, challenge, prompt)):
+        if (yield from mark(setup, challenge, prompt)).is_met:
             return prompt
     return ""
 

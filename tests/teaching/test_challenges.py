@@ -6,7 +6,7 @@ import pytest
 
 from rasteer_core.analyses.common.question import Ask
 from rasteer_core.teaching import challenges
-from rasteer_core.teaching.challenges import CHALLENGES, DECOY_LINE, line_routes, meets, what_it_does
+from rasteer_core.teaching.challenges import CHALLENGES, DECOY_LINE, line_routes, mark, what_it_does
 from tests.tiny import given
 
 
@@ -43,7 +43,7 @@ def sees_only_the_end(prompt):
 )
 def test_which_challenges_a_line_meets(monkeypatch, count, line, met):
     monkeypatch.setattr(challenges, "predict", lambda _, ask: given(saying(ask.prompt, count(ask.prompt))))
-    assert [place for place, each in enumerate(CHALLENGES) if meets(None, each, line).compute()] == met
+    assert [place for place, each in enumerate(CHALLENGES) if mark(None, each, line).compute().is_met] == met
 
 
 @pytest.mark.parametrize(

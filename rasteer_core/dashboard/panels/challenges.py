@@ -14,9 +14,8 @@ from rasteer_core.teaching.challenges import (
     DECOY_LINE,
     decoys_in,
     line_routes,
-    miscount,
+    mark,
     what_it_does,
-    without_the_trick,
 )
 from rasteer_core.text.labels import quoted
 
@@ -34,15 +33,13 @@ def challenges_panel(visit: Visit, setup: Setup) -> None:
         if prediction is None:
             return
         lead(what_it_does(prediction), minor=True)
-        controls = visit.now(gather(*(without_the_trick(setup, challenge, line) for challenge in CHALLENGES))) or ()
+        marks = visit.now(gather(*(mark(setup, challenge, line) for challenge in CHALLENGES))) or ()
         solved = st.session_state.setdefault(f"solved {setup.name}", set())
-        for place, found in enumerate(controls):
-            for control in found:
-                if miscount(control) == 0:
-                    solved.add(place)
-                else:
-                    said = quoted(control.predicted)
-                    prose(f"Not yet: without your trick, on {quoted(control.prompt)}, it says {said}.")
+        for place, found in enumerate(marks):
+            if found.is_met:
+                solved.add(place)
+            elif control := found.control:
+                prose(f"Not yet: without your trick, on {quoted(control.prompt)}, it says {quoted(control.predicted)}.")
         for place, challenge in enumerate(CHALLENGES):
             prose(f"{'✓ Done.' if place in solved else '☐'} {challenge.task}")
         note(
