@@ -1,6 +1,7 @@
 """Parsed arguments as the values that `Study` takes."""
 
 from argparse import Namespace
+from typing import Any
 
 from rasteer_core.analyses.scan.ranking import Scoring
 from rasteer_core.plan import Plan
@@ -11,15 +12,18 @@ _MAX_PROMPT_BYTES = 5_000_000
 _TASK_OPTIONS = ("task", "seed", "add_space", "columns", "template", "shots", "own_shots", "chat")
 
 
+def task_options(arguments: Namespace) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in _TASK_OPTIONS if name in arguments}
+
+
 def study_of(arguments: Namespace, model: str | None = None) -> Study:
-    task = {name: getattr(arguments, name) for name in _TASK_OPTIONS if name in arguments}
     return Study(
         model or arguments.model,
         device=arguments.device,
         dtype=arguments.dtype,
         bos=not arguments.no_bos,
         base=arguments.base,
-        **task,
+        **task_options(arguments),
     )
 
 

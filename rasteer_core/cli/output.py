@@ -20,6 +20,7 @@ from rasteer_core.engine.store.cache import model_prefix, open_store
 from rasteer_core.engine.weights import choice_warnings, device_warnings
 from rasteer_core.text.labels import printable
 from rasteer_core.text.methods import methods_paragraph
+from rasteer_core.text.nested import with_each
 from rasteer_core.text.tables import readable
 
 # A command prints them itself, with its other notes.
@@ -40,13 +41,14 @@ class Output:
             listed = list(dict.fromkeys([*general, *self.fields.get("warnings", [])]))
             provenance = self.fields.get("provenance") or {}
             methods = {"methods": methods_paragraph(provenance)} if "settings" in provenance else {}
-            print(json.dumps(_finite(methods | self.fields | ({"warnings": listed} if listed else {}))))
+            print(_as_json(methods | self.fields | ({"warnings": listed} if listed else {})))
             return
         console = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 200)
         for item in self.shown:
-            console.print(_table(item)) if isinstance(item, pd.DataFrame) else console.print(
-                printable(item), soft_wrap=True
-            )
+            if isinstance(item, pd.DataFrame):
+                console.print(_table(item))
+            else:
+                console.print(printable(item), soft_wrap=True)
 
 
 def _about_the_model(provenance: dict[str, Any]) -> list[str]:
@@ -62,17 +64,19 @@ def _about_the_model(provenance: dict[str, Any]) -> list[str]:
     return known + chosen + device_warnings
 
 
-def records(table: pd.DataFrame | None) -> Any:
-    return None if table is None else table.to_dict("records")
+def fields_of(result: Any, *names: str) -> dict[str, Any]:
+    """These of a result's attributes, and the two that every result has."""
+    return {name: getattr(result, name) for name in (*names, "methods", "provenance")}
 
 
-def _finite(value: Any) -> Any:
-    """JSON has no NaN or infinity, so they become null."""
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+def records(table: pd.DataFrame) -> list[Any]:
+    return table.to_dict("records")
+
+
+def _as_json(fields: dict[str, Any]) -> str:
+    """A table becomes its records. JSON has no NaN or infinity, so they become null."""
+    plain = with_each(fields, pd.DataFrame, records)
+    return json.dumps(with_each(plain, float, lambda number: number if math.isfinite(number) else None))
 
 
 def _table(frame: pd.DataFrame) -> Table:

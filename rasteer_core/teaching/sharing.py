@@ -29,6 +29,7 @@ from rasteer_core.tasks.spacing import spacing_probe
 from rasteer_core.tasks.task import SPLITS, Task
 from rasteer_core.teaching.challenges import lesson_lines
 from rasteer_core.teaching.story import EXAMPLE_PROMPTS
+from rasteer_core.text.nested import with_each
 
 Provenance = dict[str, Any]
 
@@ -134,10 +135,10 @@ def _renamed(
             return None
         provenance, revision = results[key]
         # Another's key is as private as that result is.
-        settings = _with_texts(provenance["settings"], lambda text: "" if is_shared_key(text) else text)
+        settings = with_each(provenance["settings"], str, lambda text: "" if is_shared_key(text) else text)
         if not allows(provenance | {"settings": settings}):
             return None
-        return key_of(_with_texts(provenance, rename), revision) if names else key
+        return key_of(with_each(provenance, str, rename), revision) if names else key
 
     def is_shared_key(text: str) -> bool:
         return text.startswith(prefix) and new_key(text) is not None
@@ -146,7 +147,7 @@ def _renamed(
         if not key.startswith(prefix + "partial/") and (data := store.disk.read(key)):
             structure = structure_of(data)
             if names and new_key(key):
-                data = with_structure(data, _with_texts(structure, rename))
+                data = with_structure(data, with_each(structure, str, rename))
             yield new_key(key), data, structure.get("provenance")
 
 
@@ -162,14 +163,6 @@ def _results_by_key(store: Store, model: str) -> dict[str, tuple[Provenance, str
                 if key_of(provenance, revision) == key:
                     results[key_of(form, revision)] = (form, revision)
     return results
-
-
-def _with_texts(value: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(value, dict):
-        return {name: _with_texts(item, change) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_with_texts(item, change) for item in value]
-    return change(value) if isinstance(value, str) else value
 
 
 class _AllowList:

@@ -15,6 +15,7 @@ from rasteer_core.engine.progress import stage
 from rasteer_core.errors import CancelledError, RasteerError
 from rasteer_core.plan import Plan
 from rasteer_core.text.labels import counted, printable, short_name
+from rasteer_core.text.nested import with_each
 from rasteer_core.text.saving import make_folder, scratch_folder, user_path
 
 _log = logging.getLogger(__name__)
@@ -98,20 +99,16 @@ def _is_path(value: Any) -> bool:
     return isinstance(value, str) and _PATH.fullmatch(value) is not None
 
 
-def _public(value: Any) -> Any:
+def _public(text: str) -> str:
     """A path says something about its owner and nothing to a reader, so only its last part is kept."""
-    if isinstance(value, dict):
-        return {key: _public(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_public, value))
-    return re.split(r"[/\\]", value.rstrip("/\\"))[-1] if _is_path(value) else value
+    return re.split(r"[/\\]", text.rstrip("/\\"))[-1] if _is_path(text) else text
 
 
 def _shareable(setup: Setup, plan: Plan) -> Plan:
     """The plan with no path in it. Its record of the weights still ties it to its model."""
     now = setup.provenance("by hand", {})
     ties = {name: now[name] for name in ("model", "revision", "outline", "weights") if name in now}
-    return replace(plan, model=_public(setup.name), provenance=_public({**plan.provenance, **ties}))
+    return replace(plan, model=_public(setup.name), provenance=with_each({**plan.provenance, **ties}, str, _public))
 
 
 def _as_text(name: str) -> str:

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from rasteer_core.cli.inputs import plan_of, study_of
-from rasteer_core.cli.output import Output, records
+from rasteer_core.cli.output import Output, fields_of
 from rasteer_core.method.ablation import EVERY_POSITION, MEAN, REPLACEMENTS
 from rasteer_core.tasks.task import ALL, SPLITS
 
@@ -34,8 +34,7 @@ def _position(text: str) -> str | int:
 def run(arguments: Namespace) -> Output:
     options = {name: getattr(arguments, name) for name in ("replacement", "keep", "at", "split", "prompts")}
     ablation = study_of(arguments).ablate(arguments.components, plan_of(arguments), **options)
-    fields = {name: getattr(ablation, name) for name in (*_FIELDS, "sentence", "methods", "provenance")}
-    fields |= {"table": records(ablation.table), "warnings": ablation.notes}
+    fields = fields_of(ablation, *_FIELDS, "table", "sentence") | {"warnings": ablation.notes}
     shown = ablation.table.round(3)
     for column in ("before", "after", "random", "low", "high"):
         shown[column] = ablation.table[column].map("{:.1%}".format)

@@ -7,7 +7,8 @@ from collections import Counter
 import pandas as pd
 
 from rasteer_core.cli.arguments import shared_options
-from rasteer_core.cli.output import Output, records
+from rasteer_core.cli.inputs import task_options
+from rasteer_core.cli.output import Output
 from rasteer_core.engine.models.catalog import canonical_name
 from rasteer_core.engine.store.bundle import import_bundle
 from rasteer_core.engine.store.cache import FORMAT, Store, model_prefix, open_store
@@ -57,9 +58,7 @@ def run(arguments: Namespace) -> Output:
 
 
 def _export(store: Store, arguments: Namespace) -> Output:
-    names = ("add_space", "columns", "template", "shots", "own_shots", "chat")
-    options = {name: getattr(arguments, name) for name in names}
-    task = load_task(arguments.task, arguments.seed, **options)
+    task = load_task(**task_options(arguments))
     shared = export_results(store, canonical_name(arguments.model), arguments.file, task, arguments.all)
     rows = [(name, shared.written[name], shared.left_out[name]) for name in shared.written + shared.left_out]
     table = pd.DataFrame(rows, columns=["task", "written", "left_out"])
@@ -72,9 +71,7 @@ def _export(store: Store, arguments: Namespace) -> Output:
             "Those left out hold text of your own: a file's, or a prompt typed under that task. --task FILE adds one "
             "file's, given the options that it was run with, and --all adds everything."
         )
-    return Output(
-        {"model": shared.model, "entries": shared.entries, "tasks": records(table), "prompts": prompts}, shown
-    )
+    return Output({"model": shared.model, "entries": shared.entries, "tasks": table, "prompts": prompts}, shown)
 
 
 def _clear(store: Store, model: str | None) -> Output:
@@ -97,7 +94,7 @@ def _info(store: Store) -> Output:
         "folder": str(disk.folder.parent),
         "bytes": disk.size(),
         "limit_bytes": disk.limit,
-        "models": records(table),
+        "models": table,
     }
     summary = f"{disk.folder.parent} holds {size_label(disk.size())}, of at most {size_label(disk.limit)}."
     return Output(fields, [summary, table] if counts else [summary])

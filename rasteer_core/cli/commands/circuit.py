@@ -9,7 +9,7 @@ from rasteer_core.analyses.circuit.curve import READABLE
 from rasteer_core.analyses.circuit.edge_scores import PROMPTS, STEPS
 from rasteer_core.analyses.circuit.words import highlights
 from rasteer_core.cli.inputs import study_of
-from rasteer_core.cli.output import Output, records
+from rasteer_core.cli.output import Output, fields_of
 from rasteer_core.text.saving import check_writable
 
 OPTIONS = "model json run task"
@@ -36,9 +36,8 @@ def run(arguments: Namespace) -> Output:
         circuit.save_graph(arguments.figure, listed)
     edges = circuit.largest(listed)
     curve = circuit.curve.assign(live=[len(circuit.live(size)) for size in circuit.faithfulness])
-    fields = {"edges": records(edges), "curve": records(curve), "warnings": circuit.notes}
-    for name in ("total_edges", "cmd", "faithful_from", "prompts", "held_out", "sentence", "methods", "provenance"):
-        fields[name] = getattr(circuit, name)
+    fields = fields_of(circuit, "total_edges", "cmd", "faithful_from", "prompts", "held_out", "sentence")
+    fields |= {"edges": edges, "curve": curve, "warnings": circuit.notes}
     cmd = "" if circuit.cmd is None else f" CMD, the area between this curve and 1, is {circuit.cmd:.3f}."
     shown: list[str | pd.DataFrame] = [
         f"{circuit.sentence} {highlights(circuit.table)}",

@@ -7,7 +7,7 @@ import pandas as pd
 
 from rasteer_core.analyses.effects.effects import PROMPTS, Effects
 from rasteer_core.cli.inputs import study_of
-from rasteer_core.cli.output import Output, records
+from rasteer_core.cli.output import Output, fields_of, records
 from rasteer_core.text.saving import check_writable, write_file
 from rasteer_core.text.tables import to_csv
 
@@ -16,14 +16,20 @@ OPTIONS = "model json run task"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--prompts", type=int, metavar="N", help="training prompts to average over (default 128)")
+    parser.add_argument(
+        "--prompts",
+        type=int,
+        default=PROMPTS,
+        metavar="N",
+        help=f"training prompts to average over (default {PROMPTS})",
+    )
     parser.add_argument("--csv", metavar="FILE", help="write every component's effects")
 
 
 def run(arguments: Namespace) -> Output:
     if arguments.csv:
         check_writable(arguments.csv)
-    found = study_of(arguments).effects(prompts=PROMPTS if arguments.prompts is None else arguments.prompts)
+    found = study_of(arguments).effects(prompts=arguments.prompts)
     table = found.table
     if arguments.csv:
         write_file(arguments.csv, to_csv(table, found.provenance))
@@ -39,11 +45,9 @@ def run(arguments: Namespace) -> Output:
             if own[name].notna().any()
         }
         shown += [f"The {kind}s with the largest effects, ± standard error:", own[["name"]].assign(**columns)]
-    fields = {"margin": found.margin, "prompts": found.prompts, "sentence": found.sentence, "warnings": found.notes}
-    fields["counterfactual_margin"] = found.counterfactual_margin
-    fields["methods"] = found.methods
-    components = _components(found) if arguments.json else None
-    return Output({"components": components, **fields, "provenance": found.provenance}, shown, found.notes)
+    fields = fields_of(found, "margin", "counterfactual_margin", "prompts", "sentence")
+    fields |= {"components": _components(found) if arguments.json else None, "warnings": found.notes}
+    return Output(fields, shown, found.notes)
 
 
 def _with_error(mean: float, error: float) -> str:

@@ -5,13 +5,14 @@ from dataclasses import asdict
 
 import pandas as pd
 
+from rasteer_core.analyses.common.parts import largest
 from rasteer_core.cli.inputs import plan_of, prompt_of, scoring_of, study_of
-from rasteer_core.cli.output import Output, records
+from rasteer_core.cli.output import Output, fields_of
 from rasteer_core.method.verdict import UNSUPPORTED
 from rasteer_core.text.labels import quoted, token_label
 
 _SHOWN_ROWS = 10
-_PLAIN_FIELDS = (
+_FIELDS = (
     "tokens",
     "token_ids",
     "predicted",
@@ -26,8 +27,8 @@ _PLAIN_FIELDS = (
     "rescue_path",
     "culprits",
     "warnings",
-    "methods",
-    "provenance",
+    "parts",
+    "sensitivity",
 )
 OPTIONS = "model prompt pair json run task scoring plan"
 
@@ -39,10 +40,8 @@ def run(arguments: Namespace) -> Output:
     found = study_of(arguments).explain(
         prompt, plan, expect=arguments.expect, against=arguments.against, scoring=scoring
     )
-    fields = {name: getattr(found, name) for name in _PLAIN_FIELDS} | {
+    fields = fields_of(found, *_FIELDS) | {
         "outcome": found.bracket_outcome,
-        "parts": records(found.parts),
-        "sensitivity": records(found.sensitivity),
         "rescue": found.rescue and asdict(found.rescue),
         "line": found.line and {"text": found.line.text, "balanced": found.line.balanced},
     }
@@ -60,5 +59,5 @@ def run(arguments: Namespace) -> Output:
         ("What would change it (sensitivity):", found.sensitivity),
     ):
         if table is not None:
-            shown += [title, table.loc[table["value"].abs().nlargest(_SHOWN_ROWS).index].round(3)]
+            shown += [title, largest(table, "value", _SHOWN_ROWS).round(3)]
     return Output(fields, shown, found.warnings)

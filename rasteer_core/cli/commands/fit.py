@@ -17,7 +17,7 @@ OPTIONS = "model json run task controls"
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--save", metavar="FILE", required=True)
     parser.add_argument(
-        "--steps", type=int, default=120, help="the most rounds; it ends sooner once it stops improving"
+        "--steps", type=int, default=Recipe.steps, help="the most rounds; it ends sooner once it stops improving"
     )
     parser.add_argument(
         "--learn",

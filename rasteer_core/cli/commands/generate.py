@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 
 from rasteer_core.analyses.steer.generation import Generation
 from rasteer_core.cli.inputs import plan_of, prompt_of, study_of
-from rasteer_core.cli.output import Output
+from rasteer_core.cli.output import Output, fields_of
 from rasteer_core.errors import RasteerError
 from rasteer_core.text.labels import printable
 
@@ -38,5 +38,5 @@ def run(arguments: Namespace) -> Output:
     notes = [found.sentence] if found.is_steered or found.has_brackets else []
     if not arguments.json:
         print(flush=True)
-    names = ("text", "unsteered_text", "first_difference", "balanced", "guarded_steps", "methods", "provenance")
-    return Output({name: getattr(found, name) for name in names}, [], notes)
+    fields = fields_of(found, "text", "unsteered_text", "first_difference", "balanced", "guarded_steps")
+    return Output(fields, [], notes)

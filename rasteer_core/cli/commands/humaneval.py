@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import asdict, replace
 
 from rasteer_core.cli.inputs import plan_of, study_of
-from rasteer_core.cli.output import Output, records
+from rasteer_core.cli.output import Output, fields_of, records
 from rasteer_core.cli.progress import tell
 from rasteer_core.engine.store.cache import FORMAT, digest
 from rasteer_core.errors import RasteerError
@@ -36,10 +36,7 @@ def run(arguments: Namespace) -> Output:
         found = study_of(arguments).humaneval(plan, **options)
     runs = records(found.table)
     fields = {"pass@1": runs[-1]["pass@1"], "problems": runs[-1]["problems"], "runs": runs}
-    return Output(
-        fields | {"grades": records(found.grades), "methods": found.methods, "provenance": found.provenance},
-        [found.table],
-    )
+    return Output(fields | fields_of(found, "grades"), [found.table])
 
 
 def _scored_file(arguments: Namespace) -> HumanEval:

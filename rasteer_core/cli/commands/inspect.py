@@ -8,7 +8,7 @@ from rasteer_core.analyses.inspect.attention import type_sentence
 from rasteer_core.analyses.inspect.examples import Profile
 from rasteer_core.analyses.inspect.inspection import NUDGE, Inspection
 from rasteer_core.cli.inputs import plan_of, prompt_of, study_of
-from rasteer_core.cli.output import Output, records
+from rasteer_core.cli.output import Output, fields_of
 from rasteer_core.text.labels import token_label
 
 _SHOWN_ROWS = 5
@@ -43,11 +43,7 @@ def run(arguments: Namespace) -> Output:
 
 
 def _over_the_task(found: Profile) -> Output:
-    fields = {
-        name: getattr(found, name)
-        for name in ("name", "by", "phrase", "explains", "head_type", "methods", "provenance")
-    }
-    fields |= {"tuning": records(found.tuning), "attends": records(found.attends), "examples": records(found.examples)}
+    fields = fields_of(found, "name", "by", "phrase", "explains", "head_type", "tuning", "attends", "examples")
     logits = "for the right answer less the wrong one" if found.survey.is_signed else "centred over the candidates"
     shown: list[str | pd.DataFrame] = [found.sentence, f"Its lens logits, {logits}:", found.logits]
     if found.attends is not None:
@@ -62,11 +58,7 @@ def _over_the_task(found: Profile) -> Output:
 
 
 def _on_a_prompt(found: Inspection) -> Output:
-    fields = {
-        name: getattr(found, name)
-        for name in ("name", "part", "sensitivity", "total_effect", "tokens", "warnings", "methods", "provenance")
-    }
-    fields |= {name: records(getattr(found, name)) for name in ("margins", *_TABLES)}
+    fields = fields_of(found, "name", "part", "sensitivity", "total_effect", "tokens", "warnings", "margins", *_TABLES)
     if found.attention is not None:
         fields |= {"attention": found.attention.tolist(), "sources": found.sources}
         fields |= {"head_type": found.head_type, "attention_score": None}
@@ -78,8 +70,8 @@ def _on_a_prompt(found: Inspection) -> Output:
     if found.head_type:
         shown.append(type_sentence(found.head_type))
     if score := found.attention_score:
-        plain = {name: getattr(score, name) for name in ("lead", "query_position", "key_position", "attention")}
-        fields["attention_score"] = plain | {"query": records(score.query), "key": records(score.key)}
+        names = ("lead", "query_position", "key_position", "attention", "query", "key")
+        fields["attention_score"] = {name: getattr(score, name) for name in names}
         shown += [score.sentence, "Who wrote the query:", score.query.head(_SHOWN_ROWS).round(3)]
         shown += ["Who wrote the keys:", score.key.head(_SHOWN_ROWS).round(3)]
     return Output(fields, shown, found.warnings)

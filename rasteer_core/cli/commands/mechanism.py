@@ -9,7 +9,7 @@ from rasteer_core.analyses.mechanism.component_tuning import curve_table
 from rasteer_core.analyses.mechanism.mechanism import Mechanism
 from rasteer_core.analyses.mechanism.words import follows_sentence
 from rasteer_core.cli.inputs import plan_of, scoring_of, study_of
-from rasteer_core.cli.output import Output, records
+from rasteer_core.cli.output import Output, fields_of
 
 OPTIONS = "model json run task scoring plan"
 _SHOWN_ROWS = 8
@@ -40,16 +40,11 @@ def run(arguments: Namespace) -> Output:
         by_level = curve_table(survey.curve_of(survey.answer_by_level, factor), survey.levels[factor], [""])
         by_level = by_level.drop(columns="token").rename(columns={"logit": "expected"})
         shown += [f"What the model expects, by {factor}:", by_level.round(2)]
-    fields = {
+    fields = fields_of(result, "factors", "sentence", "notes") | {
         "pairs": _pairs(result),
         "unsteered": result.before and _pairs(result.before),
         "by": factor,
-        "factors": records(result.factors),
-        "by_level": records(by_level),
-        "sentence": result.sentence,
-        "notes": result.notes,
-        "methods": result.methods,
-        "provenance": result.provenance,
+        "by_level": by_level,
     }
     return Output(fields, shown, result.notes)
 
@@ -57,7 +52,6 @@ def run(arguments: Namespace) -> Output:
 def _pairs(result: Mechanism) -> list[dict[str, Any]]:
     return [
         pair._asdict()
-        | {"levels": records(result.levels_of(number))}
-        | {"parts": records(result.parts_of(number).drop(columns=["first", "second"]))}
+        | {"levels": result.levels_of(number), "parts": result.parts_of(number).drop(columns=["first", "second"])}
         for number, pair in enumerate(result.pairs)
     ]

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from rasteer_core.cli.inputs import study_of
-from rasteer_core.cli.output import Output, records
+from rasteer_core.cli.output import Output, fields_of
 
 OPTIONS = "model json run task"
 
@@ -16,17 +16,6 @@ def run(arguments: Namespace) -> Output:
     found = study_of(arguments).probe(by=arguments.by)
     sentence, controls = found.summary()
     layers = found.table.assign(untrained=found.table["untrained"].map("{:.1%}".format, na_action="ignore"))
-    fields = {
-        "layers": records(found.table),
-        "best_layer": found.layer,
-        "output": found.output,
-        "reweighted": found.reweighted,
-        "length": found.length,
-        "by_class": records(found.by_class),
-        "finding": found.finding,
-        "sentence": sentence,
-        "notes": found.notes,
-        "methods": found.methods,
-        "provenance": found.provenance,
-    }
+    fields = fields_of(found, "output", "reweighted", "length", "by_class", "finding", "sentence", "notes")
+    fields |= {"layers": found.table, "best_layer": found.layer}
     return Output(fields, [f"Finding: {found.finding}. {sentence}", controls, layers], found.notes)

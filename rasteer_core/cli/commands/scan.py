@@ -6,7 +6,7 @@ import pandas as pd
 
 from rasteer_core.analyses.scan.scan import gate_notes
 from rasteer_core.cli.inputs import scoring_of, study_of
-from rasteer_core.cli.output import Output, records
+from rasteer_core.cli.output import Output, fields_of, records
 from rasteer_core.method.promotion import METRICS
 from rasteer_core.text.labels import counted
 from rasteer_core.text.saving import check_writable, write_file
@@ -44,5 +44,5 @@ def run(arguments: Namespace) -> Output:
         ]
     shown += [ranking.generality_counts] if ranking.has_generality else []
     notes = [*record.notes, *gate_notes(record, scoring)]
-    fields = {"components": components, "warnings": notes, "methods": ranking.methods, "provenance": ranking.provenance}
+    fields = fields_of(ranking) | {"components": components, "warnings": notes}
     return Output(fields, shown, notes)

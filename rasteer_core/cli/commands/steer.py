@@ -11,7 +11,7 @@ from rasteer_core.analyses.steer.controls import DRAWS
 from rasteer_core.analyses.steer.evaluation import most_common_answer
 from rasteer_core.analyses.steer.words import changed
 from rasteer_core.cli.inputs import plan_of, scoring_of, study_of
-from rasteer_core.cli.output import Output, records
+from rasteer_core.cli.output import Output, fields_of, records
 from rasteer_core.components import KINDS
 from rasteer_core.errors import RasteerError, require_choice, require_range
 from rasteer_core.method.effects import EFFECTS
@@ -80,8 +80,8 @@ def tested(study: Study, plan: Plan, arguments: Namespace, warnings: list[str]) 
     if arguments.save:
         plan.save(arguments.save)
     warnings = [*warnings, *found.steered.notes]
-    fields = {"scales": dict(plan.scales), "before": found.before, "after": found.after, "table": records(found.table)}
-    fields |= {"biases": dict(plan.biases), "readout": list(plan.readout), "measure": found.measure, "top1": found.top1}
+    fields = fields_of(found, "before", "after", "table", "measure", "top1")
+    fields |= {"scales": dict(plan.scales), "biases": dict(plan.biases), "readout": list(plan.readout)}
     table = found.steered.table.drop(columns="top1", errors="ignore")
     table.insert(1, "before", _percentages(found.before.values()))
     if found.measure == FORCED_CHOICE:
@@ -110,11 +110,7 @@ def tested(study: Study, plan: Plan, arguments: Namespace, warnings: list[str]) 
     if found.is_steered and not arguments.no_controls:
         cost = study.perplexity(plan)
         early = study.early_closes(plan)
-        fields |= {"perplexity": records(cost), "early_closes": records(early)}
+        fields |= {"perplexity": records(cost), "early_closes": early}
         shown += ["Perplexity on held-out text:", cost, *([] if early is None else [early_sentence(early)])]
     table = table.rename(columns={"subtask": by or "subtask"})
-    return Output(
-        fields | {"warnings": warnings, "methods": found.methods, "provenance": found.provenance},
-        [" ".join(lead), table, *shown],
-        warnings,
-    )
+    return Output(fields | {"warnings": warnings}, [" ".join(lead), table, *shown], warnings)

@@ -6,13 +6,13 @@ import pandas as pd
 
 from rasteer_core.analyses.trace.scores import CONFIRMED
 from rasteer_core.cli.inputs import plan_of, prompt_of, study_of
-from rasteer_core.cli.output import Output, records
+from rasteer_core.cli.output import Output, fields_of, records
 from rasteer_core.text.labels import listed, quoted, token_label
 
 OPTIONS = "model prompt pair json run task plan"
 _FIELDS = (
     *("tokens", "counterfactual", "counterfactual_tokens", "expected", "rival", "margin", "counterfactual_margin"),
-    *("brackets", "direct", "blocked_margin", "sentence", "warnings", "methods", "provenance"),
+    *("brackets", "direct", "blocked_margin", "sentence", "curve", "warnings"),
 )
 
 
@@ -36,9 +36,8 @@ def run(arguments: Namespace) -> Output:
     heads = [found.heads(*route) for route in found.largest(len(found.by_head))]
     routes = records(found.table)
     for rank, route in enumerate(routes):
-        route["heads"] = records(heads[rank]) if rank < len(heads) else []
-    fields = {name: getattr(found, name) for name in _FIELDS}
-    fields |= {"routes": routes, "curve": records(found.curve), "map": records(found.map.table)}
+        route["heads"] = heads[rank] if rank < len(heads) else []
+    fields = fields_of(found, *_FIELDS) | {"routes": routes, "map": found.map.table}
     table = found.named(CONFIRMED).round(2)
     table[["from", "to"]] = table[["from", "to"]].map(token_label)
     table["heads"] = [
