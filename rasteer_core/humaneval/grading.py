@@ -32,7 +32,6 @@ def grade(
     problems: Iterable[Problem],
     samples: Iterable[Sample],
     *,
-    timeout: float = 10.0,
     on_progress: Callable[[int, int], None] | None = None,
 ) -> list[Grade]:
     """One grade for each sample, in order. `on_progress(done, total)` runs in the caller's thread."""
@@ -53,7 +52,7 @@ def grade(
     def run(sample: Sample) -> Grade:
         problem = by_id[sample.task_id]
         source = f"{problem.prompt}{sample.completion}\n{problem.test}\ncheck({problem.entry_point})\n"
-        outcome = run_sandboxed(source, timeout=timeout)
+        outcome = run_sandboxed(source)
         return Grade(sample.task_id, outcome.finished, "passed" if outcome.finished else outcome.reason)
 
     # The time limit is by the clock, so programs must not compete for a core.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rasteer_core.tasks.task import SPLITS, Example, Task
+from rasteer_core.tasks.task import Example, Task, splits_in_order
 
 OPERATIONS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 _LARGEST = 500
@@ -16,7 +16,7 @@ def arithmetic_task(name: str, seed: int) -> Task:
     quotient = np.where((b > 0) & (a % np.maximum(b, 1) == 0), a // np.maximum(b, 1), -1)
     answer = {"add": a + b, "subtract": a - b, "multiply": a * b, "divide": quotient}[name]
     problems = np.random.RandomState(seed).permutation(np.flatnonzero((answer >= 0) & (answer <= _LARGEST)))
-    splits = [split for split, size in zip(SPLITS, _QUOTA, strict=True) for _ in range(size * _SPARE)]
+    splits = splits_in_order(size * _SPARE for size in _QUOTA)
     examples = tuple(
         Example(f"{a[i]} {OPERATIONS[name]} {b[i]} =", f" {answer[i]}", name, split)
         for i, split in zip(problems, splits, strict=False)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from rasteer_core.tasks.counting import NAMES
-from rasteer_core.tasks.task import SPLITS, Example, Factors, Task
+from rasteer_core.tasks.task import Example, Factors, Task, splits_in_order
 
 _DEPTHS = (1, 2, 3)
 _DECOYS = (0, 1, 2)
@@ -55,7 +55,7 @@ def distance_task(seed: int) -> Task:
 
 def _task(name: str, seed: int, variants: Callable[[random.Random], Iterator[Variant]]) -> Task:
     rng = random.Random(seed)
-    splits = [split for split, size in zip(SPLITS, _SIZES, strict=True) for _ in range(size)]
+    splits = splits_in_order(_SIZES)
     examples = []
     # No two statements end in the same number, so none is in two splits.
     for split, number in zip(splits, rng.sample(range(10, 300), len(splits)), strict=True):

@@ -6,16 +6,23 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
-from itertools import zip_longest
 
 from rasteer_core.tasks.brackets import read_brackets
 from rasteer_core.tasks.corpus import library_files, read_source, split_of
-from rasteer_core.tasks.parentheses import DEPTHS, closing_example, paper_template, template_examples, varied_template
+from rasteer_core.tasks.parentheses import (
+    DEPTHS,
+    SIZES,
+    closing_example,
+    paper_template,
+    template_examples,
+    varied_template,
+)
+from rasteer_core.tasks.sampling import in_turn
 from rasteer_core.tasks.task import SPLITS, Example, Task
 
 _CONTEXT_LINES = 2
 _MOST_CHARACTERS = 200
-_SIZES = {"train": 350, "dev": 150, "test": 150}
+_SIZES = dict(zip(SPLITS, SIZES, strict=True))
 
 
 def _closing_lines(source: str, least_depth: int) -> Iterator[tuple[str, int]]:
@@ -48,13 +55,9 @@ def code_task(seed: int) -> Task:
     for example in random.Random(seed).sample(_library_examples(), len(_library_examples())):
         groups[example.split, len(example.answer)].append(example)
     depths = [depth for depth in DEPTHS if all(groups[split, depth] for split in SPLITS)]
-    examples = [
-        example
-        for split in SPLITS
-        for row in zip_longest(*(groups[split, depth][: _SIZES[split]] for depth in depths))
-        for example in row
-        if example
-    ]
+    examples: list[Example] = []
+    for split, size in _SIZES.items():
+        examples += in_turn((row for depth in depths for row in groups[split, depth][:size]), lambda row: row.answer)
     notes = [f"This Python's library has too few lines for {d}-paren." for d in DEPTHS if d not in depths]
     return Task("code", tuple(examples), notes=tuple(notes))
 

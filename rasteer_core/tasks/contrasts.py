@@ -7,7 +7,7 @@ import random
 from collections.abc import Callable
 from functools import partial
 
-from rasteer_core.tasks.task import SPLITS, Example, Task
+from rasteer_core.tasks.task import Example, Task, splits_in_order
 
 # Train, dev and test rows in each sub-task.
 _SIZES = (100, 50, 50)
@@ -42,8 +42,8 @@ def _task(name: str, seed: int, draws: dict[str, Callable[[random.Random], Draw]
     rng = random.Random(seed)
     seen = set()
     examples = []
-    for split, size in zip(SPLITS, _SIZES, strict=True):
-        for subtask, draw in list(draws.items()) * size:
+    for split in splits_in_order(_SIZES):
+        for subtask, draw in draws.items():
             while (drawn := draw(rng))[0] in seen:
                 pass
             prompt, other, right, wrong = drawn

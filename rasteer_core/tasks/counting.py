@@ -8,7 +8,7 @@ import random
 from itertools import product
 
 from rasteer_core.tasks.parentheses import DEPTHS
-from rasteer_core.tasks.task import SPLITS, Example, Task
+from rasteer_core.tasks.task import Example, Task, splits_in_order
 
 NAMES = ("max", "min", "abs", "str", "int", "len", "sum", "round", "float", "list")
 _ARGUMENTS = (0, 1, 2)
@@ -19,12 +19,11 @@ _SIZES = (12, 4, 8)
 def counting_task(seed: int) -> Task:
     rng = random.Random(seed)
     examples: dict[str, Example] = {}
-    for split, size in zip(SPLITS, _SIZES, strict=True):
-        for _, closed, plain, depth in product(range(size), _ARGUMENTS, _ARGUMENTS, DEPTHS):
+    for split, closed, plain, depth in product(splits_in_order(_SIZES), _ARGUMENTS, _ARGUMENTS, DEPTHS):
+        example = _draw(rng, depth, closed, plain, split)
+        while example.prompt in examples:
             example = _draw(rng, depth, closed, plain, split)
-            while example.prompt in examples:
-                example = _draw(rng, depth, closed, plain, split)
-            examples[example.prompt] = example
+        examples[example.prompt] = example
     return Task("counting", tuple(examples.values()), long_answers="refuse")
 
 

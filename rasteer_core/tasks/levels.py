@@ -24,9 +24,13 @@ def factors_of(task: Task) -> list[str]:
     return list(dict.fromkeys([*task.factors, SUBTASK]))
 
 
-def levels_by(examples: Sequence[Example], factor: str) -> Levels:
+def means_subtasks(examples: Sequence[Example], factor: str) -> bool:
     """A column named subtask that was left without that role is a factor, and comes before the sub-tasks."""
-    if factor == SUBTASK and not any(SUBTASK in dict(example.factors) for example in examples):
+    return factor == SUBTASK and not any(SUBTASK in dict(example.factors) for example in examples)
+
+
+def levels_by(examples: Sequence[Example], factor: str) -> Levels:
+    if means_subtasks(examples, factor):
         return levels_of([example.subtask for example in examples])
     return levels_of([dict(example.factors).get(factor, "") for example in examples])
 

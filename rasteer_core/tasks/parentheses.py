@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from rasteer_core.tasks.task import Example, Task
+from rasteer_core.tasks.task import Example, Task, splits_in_order
 
 Template = Callable[[int, int], str]
 
 DEPTHS = (1, 2, 3, 4)
-_SPLIT_OF_PLACE = ["train"] * 350 + ["dev"] * 150 + ["test"] * 150
+# Train, dev and test rows at each depth.
+SIZES = (350, 150, 150)
 
 
 def paper_template(depth: int, n: int) -> str:
@@ -45,7 +46,7 @@ def template_examples(template: Template, seed: int, depths: Sequence[int] = DEP
     numbers = np.random.RandomState(seed).permutation(900) + 100
     return tuple(
         closing_example(template(depth, int(n)), depth, split, patchable=True)
-        for n, split in zip(numbers, _SPLIT_OF_PLACE, strict=False)
+        for n, split in zip(numbers, splits_in_order(SIZES), strict=False)
         for depth in depths
     )
 

@@ -86,11 +86,7 @@ def python_table(rows: pd.DataFrame | Iterable[Mapping[str, Any]], max_rows: int
     return records_table("list", ((f"row {place}", row.items()) for place, row in enumerate(listed)), [], max_rows)
 
 
-def json_table(text: str, name: str, notes: list[str], max_rows: int) -> Table:
-    return records_table(name, _json_records(text, name), notes, max_rows)
-
-
-def _json_records(text: str, name: str) -> Iterator[Record]:
+def json_records(text: str, name: str) -> Iterator[Record]:
     # Numbers keep their spelling.
     decoder = json.JSONDecoder(
         parse_int=str, parse_float=str, parse_constant=str, object_pairs_hook=_Object, strict=False

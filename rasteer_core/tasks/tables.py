@@ -8,7 +8,7 @@ from itertools import islice
 
 from rasteer_core.errors import RasteerError
 from rasteer_core.tasks.parquet import parquet_table
-from rasteer_core.tasks.records import json_table
+from rasteer_core.tasks.records import json_records, records_table
 from rasteer_core.tasks.rows import HEADER_ROWS, Line, Table, find_header, no_header, quote, sheet_table, unix_lines
 from rasteer_core.text.reading import decode_text, require_size
 
@@ -45,7 +45,7 @@ def read_table(data: bytes, name: str, max_rows: int = MAX_ROWS) -> Table:
     if is_json and _JSON_LINE.search(text, 0, 10_000):  # JSON under a comment has commas too
         headers = {mark: header for mark, header in headers.items() if header.is_plain}
     if _JSON_START.match(text) or (is_json and text.strip() and not headers):
-        return json_table(text, name, notes, max_rows)
+        return records_table(name, json_records(text, name), notes, max_rows)
     if not headers:
         raise no_header(name, text.lstrip().partition("\n")[0])
     delimiter = max(headers, key=lambda mark: (headers[mark].is_plain, headers[mark].fit))

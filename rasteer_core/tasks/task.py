@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -198,6 +198,11 @@ class Task:
 
 def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
+
+
+def splits_in_order(sizes: Iterable[int]) -> list[str]:
+    """A split for each row, given how many rows train, dev and test have."""
+    return [split for split, size in zip(SPLITS, sizes, strict=True) for _ in range(size)]
 
 
 def accuracy_name(split: str, measure: str) -> str:

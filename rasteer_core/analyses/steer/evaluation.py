@@ -24,7 +24,7 @@ from rasteer_core.engine.progress import stage
 from rasteer_core.errors import require_choice, require_range
 from rasteer_core.intervention import UNSTEERED, Intervention, steers
 from rasteer_core.method.intervals import wilson
-from rasteer_core.tasks.levels import SUBTASK, levels_by
+from rasteer_core.tasks.levels import levels_by, means_subtasks
 from rasteer_core.tasks.model_text import id_texts, with_id_texts
 from rasteer_core.tasks.task import ALL, FORCED_CHOICE, SPLITS, TOP_1, Example, accuracy_name
 from rasteer_core.text.labels import plain_html
@@ -60,11 +60,11 @@ class Outcomes(Result):
 
     def by_factor(self, examples: Sequence[Example], factor: str | None) -> "Outcomes":
         """The same run, with a factor's levels in the sub-tasks' place."""
-        if factor is None or (factor == SUBTASK and not any(SUBTASK in dict(row.factors) for row in examples)):
+        if factor is None or means_subtasks(examples, factor):
             return self
         rows = [examples[index] for index in self.example]
         both = two_factors(examples, factor)
-        levels = crossed(*(levels_by(rows, name) for name in both)) if both else levels_by(rows, str(factor))
+        levels = crossed(*(levels_by(rows, name) for name in both)) if both else levels_by(rows, factor)
         return replace(self, subtasks=levels.names, subtask_of=levels.of_row)
 
     @property
