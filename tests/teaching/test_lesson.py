@@ -14,12 +14,13 @@ from rasteer_core.analyses.probe.finding import CONFOUNDED, READ_BADLY
 from rasteer_core.analyses.steer.evaluation import Outcomes
 from rasteer_core.analyses.trace.routes import Routes
 from rasteer_core.drawing.adapting import panels_across
+from rasteer_core.method.intervals import clear_change
 from rasteer_core.study import setup_of
 from rasteer_core.teaching.challenges import DECOY_LINE, line_routes, without_distance
 from rasteer_core.teaching.glossary import GISTS
 from rasteer_core.teaching.lesson import SHORT_LESSON, breaking, cause, remedy, whole_lesson
 from rasteer_core.teaching.lesson.conclusion import headline
-from rasteer_core.teaching.lesson.evidence import Failure, at_depths, comparison, failures, why_it_fails
+from rasteer_core.teaching.lesson.evidence import Failure, at_depths, failures, why_it_fails
 from rasteer_core.teaching.printables import answer_key, worksheet
 from rasteer_core.text.documents import with_chips
 from tests.teaching.small import shrink_the_lesson
@@ -56,10 +57,10 @@ def test_a_failing_depth_is_set_against_the_neighbour_that_it_is_mistaken_for(sa
 
 def test_one_method_beats_another_only_by_a_sign_test():
     def right_on(count):
-        return run_of([")"] * count + [","] * (10 - count), [], [], [])
+        return run_of([")"] * count + [","] * (10 - count), [], [], []).correct
 
-    assert [comparison(right_on(count), right_on(2)) for count in (10, 5)] == [1, 0]
-    assert comparison(right_on(2), right_on(10)) == -1
+    assert [clear_change(right_on(2), right_on(count)) for count in (10, 5)] == [1, 0]
+    assert clear_change(right_on(10), right_on(2)) == -1
 
 
 @pytest.mark.parametrize(
