@@ -24,6 +24,7 @@ from rasteer_core.engine.store.codec import structure_of, with_structure
 from rasteer_core.errors import RasteerError
 from rasteer_core.experiments.registry import EXPERIMENTS
 from rasteer_core.tasks.corpus import GENRES
+from rasteer_core.tasks.levels import factors_of
 from rasteer_core.tasks.registry import BUILT_IN, load_task
 from rasteer_core.tasks.spacing import spacing_probe
 from rasteer_core.tasks.task import SPLITS, Task
@@ -197,7 +198,7 @@ class _AllowList:
         tasks = list(self._own_tasks)
         described = provenance.get("task_description", {})
         if provenance["task"] in BUILT_IN and "template" not in described:
-            options = {name: described[name] for name in ("shots", "chat") if name in described}
+            options = {name: described[name] for name in ("shots", "own_shots", "chat") if name in described}
             tasks.append(self._built_in(provenance["task"], provenance["seed"], **options))
         named = (provenance["task"], provenance["task_fingerprint"])
         return next((task for task in tasks if (task.name, task.fingerprint) == named), None)
@@ -209,7 +210,7 @@ def _is_closers(text: str) -> bool:
 
 def _texts_of(task: Task) -> set[str]:
     """What the settings of a result on this task can hold, with nothing typed."""
-    texts = {*SPLITS, *EXPERIMENTS, "sweep", *EXAMPLE_PROMPTS, *map(text_fingerprint, GENRES), *task.factors}
+    texts = {*SPLITS, *EXPERIMENTS, "sweep", *EXAMPLE_PROMPTS, *map(text_fingerprint, GENRES), *factors_of(task)}
     texts |= {*task.factor_settings.values(), *task.patching_settings.values()}
     texts |= lesson_lines()
     for example in task.examples:

@@ -157,6 +157,13 @@ def test_it_lists_what_it_wrote_and_what_it_left_out(folder, built_in, tmp_path,
     assert "f([g(1" in out and "parentheses" in out and "Those left out hold text of your own" in out
 
 
+def test_a_built_in_task_goes_with_its_own_shots_and_probed_by_subtask(folder, built_in, rasteer, tmp_path):
+    Study(folder, shots=1, own_shots=True).evaluate(split="dev")
+    Study(folder).probe(by="subtask")
+    (listed,) = rasteer("cache", "export", folder, tmp_path / "out.zip")["tasks"]
+    assert listed["written"] and not listed["left_out"]
+
+
 @pytest.mark.parametrize("chat", [False, True])
 def test_a_file_that_is_asked_for_goes_whole_with_or_without_a_scan(folder, rasteer, tmp_path, chat):
     own = tmp_path / "own.csv"
