@@ -19,10 +19,15 @@ gc.set_threshold(200_000)
 atexit.register(gc.freeze)
 
 
+# The arguments that may name a file or a folder: those that are read, and those that are written.
+_INPUTS = ("model", "base", "task", "plan", "prompt_file", "problems", "samples")
+_OUTPUTS = ("csv", "save", "figure", "out", "file")
+
+
 def _protect_inputs(arguments: Namespace) -> None:
     given = {name: value for name, value in vars(arguments).items() if isinstance(value, str)}
-    inputs = [given[name] for name in ("model", "task", "plan", "prompt_file", "problems", "samples") if name in given]
-    for name in given.keys() & {"csv", "save", "out", "file"}:
+    inputs = [given[name] for name in _INPUTS if name in given]
+    for name in given.keys() & _OUTPUTS:
         refuse_inputs(given[name], inputs)
 
 

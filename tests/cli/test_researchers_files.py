@@ -68,6 +68,12 @@ def test_an_input_is_never_written_over(rasteer, tiny, mine):
     assert pd.read_csv(mine).equals(ROWS)
 
 
+def test_neither_a_figure_nor_a_base_model_is_an_exception(rasteer, tiny, tmp_path):
+    (picture := tmp_path / "card.png").touch()
+    assert "destroy an input" in rasteer("circuit", tmp_path, "--figure", picture, fails=True)
+    assert "destroy an input" in rasteer("effects", tiny(), "--base", tmp_path, "--csv", picture, fails=True)
+
+
 def test_an_experiment_gives_the_counts_that_it_used(tiny):
     finding = Study(tiny(), ROWS).sweep(top_k=[1], scale=2, quick=True)
     assert "Prompts behind each figure: 3." in finding.notes and "too uncertain" in finding.sentence
