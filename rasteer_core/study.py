@@ -728,7 +728,7 @@ class Study:
         'demo.html'
         """
         check_writable(out)
-        asks = [Ask(prompt).on(self._setup.task) for prompt in prompts]
+        asks = [Ask(prompt).on(self._setup.task) for prompt in ([prompts] if isinstance(prompts, str) else prompts)]
         write_file(out, demo_page(self._setup, scoring or Scoring(), asks).compute().encode())
         return user_path(out)
 

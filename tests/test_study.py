@@ -24,7 +24,7 @@ from rasteer_core.engine.models.source import Source
 from rasteer_core.engine.store.cache import model_prefix, open_store
 from rasteer_core.humaneval.results import HumanEval
 from tests.small import shrink_warming
-from tests.tiny import small_task
+from tests.tiny import given, small_task
 
 
 def returned_by(method):
@@ -106,3 +106,8 @@ def test_every_result_plots_and_shows_itself_briefly(tiny, small_grids):
         assert 2 <= len(repr(result).splitlines()) <= 12
     for result in (study, *results):
         assert "<table" in result._repr_html_() and not re.search("<i>|<b>f", result._repr_html_())
+
+
+def test_a_demo_takes_one_text_as_one_prompt(study, tmp_path, monkeypatch):
+    monkeypatch.setattr("rasteer_core.study.demo_page", lambda _, __, asks: given("|".join(ask.prompt for ask in asks)))
+    assert study.demo(tmp_path / "demo.html", "f(1").read_text() == "f(1"
