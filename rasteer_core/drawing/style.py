@@ -4,9 +4,8 @@ The colours are Okabe and Ito's, which stay apart under colour blindness. Scales
 grey, so the same figure reads on a light and on a dark page.
 """
 
-import base64
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -305,37 +304,3 @@ def described(figure: go.Figure, describe: Callable[[str], str]) -> go.Figure:
             last = max(map(len, trace["customdata"]), default=1) - 1
             trace.update(hovertemplate=f"{label}<br>%{{customdata[{last}]}}<extra></extra>", hoverinfo=None)
     return go.Figure(spec, _validate=False)
-
-
-def marked(chart: Chart, names: Sequence[str]) -> Chart:
-    """The chart with a labelled arrow at the points of these components."""
-    spec = chart.figure.to_dict()
-    arrows = [
-        {
-            "x": x,
-            "y": y,
-            "xref": trace.xaxis or "x",
-            "yref": trace.yaxis or "y",
-            "text": f"<b>{name}</b>",
-            "arrowhead": 2,
-            "ax": 44,
-            "ay": 26 if names.index(name) % 2 == 0 else -26,
-        }
-        for trace in chart.figure.select_traces({"type": "scatter"})
-        if trace.customdata is not None
-        for x, y, (name, *_) in zip(*(_values(trace[axis]) for axis in "xy"), trace.customdata, strict=True)
-        if name in names
-    ]
-    # The arrows take the place of the chart's own labels, which they could overprint. Titles stay.
-    titles = [note for note in spec["layout"].get("annotations", ()) if "ay" not in note]
-    layout = spec["layout"] | {"annotations": [*titles, *arrows]}
-    return replace(chart, figure=go.Figure(spec | {"layout": layout}, _validate=False))
-
-
-def _values(array: Any) -> list[float]:
-    """Plotly keeps an array of numbers as base64."""
-    return (
-        np.frombuffer(base64.b64decode(array["bdata"]), array["dtype"]).tolist()
-        if isinstance(array, dict)
-        else list(array)
-    )
