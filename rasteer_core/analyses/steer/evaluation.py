@@ -274,11 +274,11 @@ class Evaluation(Displayed):
             tables = {"Unsteered": self.unsteered.table} | ({} if steered is None else {"Steered": steered})
             name = f"accuracy-on-{split}-rows-by-two-factors"
             return accuracy_heatmap(name, f"Accuracy, {self.measure}", tables, self.rows, both)
-        chart = accuracy_bars(split, self.unsteered.table, steered, random, biased.steered.table if biased else None)
-        chart.figure.layout.yaxis.title.text = f"{split.title()} accuracy, {self.measure}"
+        by_biases = biased.steered.table if biased else None
+        chart = accuracy_bars(split, self.measure, self.unsteered.table, steered, random, by_biases)
         if self.by:
             chart.figure.update_xaxes(title_text=plain_html(self.by), type="category")
-        return replace(chart, data=chart.data.assign(measure=self.measure))
+        return chart
 
     def procedure(self) -> str:
         split = self.provenance["settings"]["split"]

@@ -11,7 +11,7 @@ from rasteer_core.analyses.common.parts import Charts
 from rasteer_core.analyses.common.query import Query
 from rasteer_core.analyses.common.setup import Result, Setup
 from rasteer_core.analyses.steer import passes
-from rasteer_core.analyses.steer.generation_figures import continuations
+from rasteer_core.analyses.steer.figures import continuations
 from rasteer_core.engine import lazy
 from rasteer_core.engine.progress import stage
 from rasteer_core.errors import OutOfMemoryError, require_range, require_type
