@@ -26,7 +26,7 @@ from rasteer_core.analyses.mechanism.mechanism import Mechanism, mechanism, top_
 from rasteer_core.analyses.mechanism.survey import Survey
 from rasteer_core.analyses.probe.probe import Probe, probe
 from rasteer_core.analyses.scan.pace import announce_scan
-from rasteer_core.analyses.scan.ranking import Scoring
+from rasteer_core.analyses.scan.ranking import Ranking, Scoring
 from rasteer_core.analyses.scan.scan import Scan, can_be_scanned, scan
 from rasteer_core.analyses.steer.controls import WINDOWS, perplexity_cost, random_control
 from rasteer_core.analyses.steer.evaluation import Evaluation, Outcomes, evaluate
@@ -161,8 +161,7 @@ class Study:
         >>> sorted(study.effects(prompts=8).available)
         ['direct', 'patching', 'sensitivity']
         """
-        record = scan(self._setup).stored()
-        return self._noted(effects(self._setup, prompts).compute()).beside(record.rank() if record else None)
+        return self._noted(effects(self._setup, prompts).compute()).beside(self._stored_ranking())
 
     @notebook_progress()
     def mechanism(
@@ -193,8 +192,8 @@ class Study:
         arguments = (setup, setup.intervention_of(plan), chosen_answers(setup.task, answers))
         mechanism(*arguments, None, by).compute()  # so that bad input is refused before the scan
         is_quick = can_be_scanned(setup.task) and len(setup.task.split("train")) <= _MOST_SCANNED_UNASKED
-        record = scan(setup).compute() if is_quick else scan(setup).stored()
-        result = mechanism(*arguments, top_heads(record.rank(scoring) if record else None), by).compute()
+        ranking = scan(setup).compute().rank(scoring) if is_quick else self._stored_ranking(scoring)
+        result = mechanism(*arguments, top_heads(ranking), by).compute()
         return replace(result, survey=self._noted(result.survey))
 
     @notebook_progress()
@@ -462,11 +461,9 @@ class Study:
         >>> found.expected, found.rival
         ('))', ')')
         """
-        record = scan(self._setup).stored()
-        heads = ladder_heads(record.rank(scoring) if record else None)
-        return diagnose(
-            self._setup, Ask(prompt, expect, against).on(self._setup.task), self._setup.intervention_of(plan), heads
-        ).compute()
+        heads = ladder_heads(self._stored_ranking(scoring))
+        ask = Ask(prompt, expect, against).on(self._setup.task)
+        return diagnose(self._setup, ask, self._setup.intervention_of(plan), heads).compute()
 
     @overload
     def inspect(
@@ -764,6 +761,10 @@ class Study:
         True
         """
         return export(self._setup, plan, out)
+
+    def _stored_ranking(self, scoring: Scoring | None = None) -> Ranking | None:
+        record = scan(self._setup).stored()
+        return record.rank(scoring) if record else None
 
     def _if_possible(self, query: Query[T]) -> T | None:
         return query.compute() if self._setup.weights.at_hand else query.stored()

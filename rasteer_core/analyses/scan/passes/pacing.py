@@ -68,17 +68,14 @@ def _seconds_to_read_heads(
     targets = sorted(set(right[:, 0].tolist()))
     heads = np.unique(np.linspace(0, model.shape.heads - 1, _TIMED_HEADS_A_LAYER).astype(int)).tolist()
 
-    def read(weights: Tensor, z: Tensor, likely: Tensor) -> None:
-        for head in heads:
-            read_head(runner.lens, weights[head], z[:, head], likely[head], candidates, sides, targets)
-
     def of_layer(layer: int) -> float:
         weights = model.head_weights(layer)
         z = recorded[layer][model.tensor(repeated)]
         start = _now(runner)
         likely = likely_tokens(runner.lens, weights, z, right[:, 0])
         middle = _now(runner)
-        read(weights, z, likely)
+        for head in heads:
+            read_head(runner.lens, weights[head], z[:, head], likely[head], candidates, sides, targets)
         return middle - start + (_now(runner) - middle) * model.shape.heads / len(heads)
 
     return [runner.call(partial(of_layer, layer)) * len(prompts) / len(repeated) for layer in layers]
