@@ -4,10 +4,11 @@ from collections import Counter
 from dataclasses import replace
 from functools import cache
 
-from rasteer_core.analyses.explain import board
+from rasteer_core.analyses.explain import board, line
 from rasteer_core.analyses.fit import choosing, cost, rivals, search
 from rasteer_core.analyses.fit.passes import output_layer, outputs
 from rasteer_core.analyses.inspect import examples
+from rasteer_core.analyses.probe.passes import probing
 from rasteer_core.tasks import registry
 from rasteer_core.teaching import warming
 
@@ -34,8 +35,15 @@ def shrink_tasks(patch):
     patch.setattr(registry, "_built_in", _cached)
 
 
+def shrink_lines(patch):
+    """A random model never ends its statement, and would take a forward for each token that it is allowed."""
+    patch.setattr(line, "LINE_TOKENS", 3)
+
+
 def shrink_searches(patch):
-    """Less general text, and fewer settings for the biases and the read-out."""
+    """Less general text, and fewer settings for the probes, the biases and the read-out."""
+    shrink_lines(patch)
+    patch.setattr(probing, "RIDGES", (1.0, 0.1))
     patch.setattr(choosing, "_TRAIN_WINDOWS", 3)
     patch.setattr(search, "_TRAIN_WINDOWS", 8)
     patch.setattr(cost, "_DEV_WINDOWS", 2)
@@ -55,4 +63,5 @@ def shrink_as_served(patch):
 def shrink_warming(patch):
     patch.setattr(warming, "GRID_TOP_KS", (2, 5))
     patch.setattr(warming, "GRID_SCALES", (1.5,))
+    patch.setattr(warming, "CIRCUIT_TASKS", ("counting",))
     patch.setattr(board, "BOARD_SCALES", (1.5, 2.0))

@@ -32,10 +32,10 @@ def test_only_the_engine_calls_the_model():
     assert not [path for path in outside if re.search(r"model\.forward\(|\._bridge\b", path.read_text())]
 
 
-def test_no_style_watches_the_whole_body():
-    """Plotly measures each label in a child of the body, and such a rule restyles the page every time."""
+def test_no_style_watches_a_large_part_of_the_page():
+    """Plotly measures each label apart, and such a rule restyles all that it watches every time."""
     styles = [*PACKAGE.rglob("*.css"), PACKAGE / "dashboard" / "stylesheet.py"]
-    assert not [path for path in styles if re.search(r"(body|html|:root):has\(", path.read_text())]
+    assert not [path for path in styles if re.search(r"(body|html|:root|Block):has\(", path.read_text())]
 
 
 def test_no_page_can_run_generated_code():

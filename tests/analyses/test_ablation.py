@@ -147,6 +147,7 @@ def test_the_ablate_command(rasteer, tiny, task_file, study):
 
 
 @pytest.mark.real
+@pytest.mark.reproduction
 def test_on_gpt2_a_late_difference_and_an_unequal_pair_are_both_patched():
     kept = Study(task=DATA / "two-token.csv").ablate(["L0H0"], replacement="counterfactual", keep=True, prompts=2)
     assert (kept.before, kept.after) == ({"all": 1}, {"all": 0})

@@ -201,6 +201,7 @@ def test_a_key_outside_the_window_is_refused(tiny):
 
 
 @pytest.mark.real
+@pytest.mark.reproduction
 def test_gpt2s_published_heads():
     setup = setup_of(Study("openai-community/gpt2"))
     ask = Ask("When Mary and John went to the store, John gave a drink to")

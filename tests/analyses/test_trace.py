@@ -243,7 +243,7 @@ def gpt2():
 
 
 @pytest.mark.real
-@pytest.mark.slow
+@pytest.mark.reproduction
 def test_gpt2_counts_at_the_inner_bracket(gpt2):
     found = routes(gpt2, Ask("#print the string 527\nprint(str(527")).compute()
     assert (found.margin, found.counterfactual_margin) == pytest.approx((2.51, -3.04), abs=0.01)

@@ -1,5 +1,6 @@
 from contextlib import ExitStack
 from functools import cache
+from urllib.parse import urljoin
 
 import pytest
 
@@ -8,7 +9,7 @@ from rasteer_core.analyses.explain.prediction import predict
 from rasteer_core.intervention import Intervention
 from rasteer_core.study import Study, setup_of
 from scripts.browser import serving
-from tests.dashboard.driving import GPT2, NO_ANIMATION, SMALL_SERVER, STREAMLIT_RUN, expect_margin, prompt_text
+from tests.dashboard.driving import GPT2, IDLE, NO_ANIMATION, SMALL_SERVER, STREAMLIT_RUN, expect_margin, prompt_text
 from tests.small import shrink_as_served
 
 
@@ -60,23 +61,37 @@ def expect_steered(served, model, ranking):
     return check
 
 
+@pytest.fixture(scope="session")
+def idle_tabs():
+    """A tab that has shown the app has its scripts compiled, and opens it again for half of the work."""
+    return []
+
+
 @pytest.fixture
-def visit(browser, served, model):
-    """Open an address in a browser profile of its own."""
-    pages = []
+def visit(browser, idle_tabs, served, model):
+    """Open an address in a browser profile of its own, with no cookies and nothing stored."""
 
     def with_model(address):
         return address if "model=" in address else f"{address}{'&' if '?' in address else '?'}model={model}"
 
-    def open_page(address, *network):
-        pages.append(page := browser.new_page(viewport={"width": 1366, "height": 1400}))
+    def put_away(page):
+        page.evaluate("localStorage.clear(), sessionStorage.clear()")
+        # A blank page would get a new process.
+        page.goto(urljoin(page.url, IDLE))
+        page.context.clear_cookies()
+        page.context.clear_permissions()
+        idle_tabs.append(page)
+
+    def open_page(address, *network, size=(1366, 1400)):
+        page = idle_tabs.pop() if idle_tabs else browser.new_page()
+        undo.callback(put_away, page)
         for script in (NO_ANIMATION, *network):
-            page.add_init_script(script)
+            undo.enter_context(page.add_init_script(script))
+        page.set_viewport_size({"width": size[0], "height": size[1]})
         page.set_default_timeout(120_000)
         page.goto(address if address.startswith("http") else served(model)[1].url + with_model(address))
         page.model = model
         return page
 
-    yield open_page
-    for page in pages:
-        page.close()
+    with ExitStack() as undo:
+        yield open_page

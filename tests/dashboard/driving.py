@@ -13,18 +13,23 @@ from scripts.browser import current, margin
 GPT2 = "openai-community/gpt2"
 STREAMLIT_RUN = (sys.executable, "-m", "streamlit", "run", "app.py", "--server.headless=true", "--server.port")
 SMALL_SERVER = (sys.executable, "-m", "tests.dashboard.server", *STREAMLIT_RUN[3:])
+# Where a tab waits between tests.
+IDLE = "/_stcore/health"
 # A spinner would keep a core busy for as long as a test waits.
 NO_ANIMATION = """addEventListener('DOMContentLoaded', () => document.head.insertAdjacentHTML('beforeend',
     '<style>*, ::before, ::after { animation-duration: 0s !important; transition-duration: 0s !important }</style>'))"""
 SEND_LATE = """{ const send = WebSocket.prototype.send;
     WebSocket.prototype.send = function (data) { setTimeout(send.bind(this, data.slice()), 700) } }"""
-# The server's messages arrive one by one, so the browser shows every half-drawn page. `pause` holds them back.
-HEAR_SLOWLY = """{ const listen = WebSocket.prototype.addEventListener; let line = Promise.resolve();
+_HEARING = """{ const listen = WebSocket.prototype.addEventListener; let line = Promise.resolve();
     const after = step => { line = line.then(step) };
     window.pause = () => { const paused = new Promise(go => { window.resume = go }); after(() => paused) };
     WebSocket.prototype.addEventListener = function (type, hear) {
-        const slowly = event => { after(() => new Promise(go => setTimeout(go, 20))); after(() => hear(event)) };
+        const slowly = event => { after(() => %s); after(() => hear(event)) };
         listen.call(this, type, type === 'message' ? slowly : hear) } }"""
+# `pause` holds the server's messages back, until `resume`.
+PAUSABLE = _HEARING % "null"
+# They also arrive one by one, so the browser shows every half-drawn page.
+HEAR_SLOWLY = _HEARING % "new Promise(go => setTimeout(go, 20))"
 
 
 def role(page, name, /, **options):

@@ -1,5 +1,6 @@
 """Streamlit's command, with small tasks. A model does not load while a file FOLDER.held lies beside its folder."""
 
+import gc
 import os
 import time
 
@@ -21,4 +22,5 @@ def load_unless_held(weights):
 if __name__ == "__main__":
     shrink_as_served(pytest.MonkeyPatch())
     Weights.load = load_unless_held
+    gc.freeze()
     main()

@@ -13,6 +13,8 @@ from rasteer_core.components import Component
 from scripts.browser import await_rows, current, drag, margin, settle, slider
 from tests.dashboard.driving import (
     HEAR_SLOWLY,
+    IDLE,
+    PAUSABLE,
     SEND_LATE,
     answer,
     click_name,
@@ -29,6 +31,7 @@ pytestmark = pytest.mark.browser
 
 
 @pytest.mark.real
+@pytest.mark.reproduction
 def test_a_slider_mends_gpt2s_answer(visit):
     page = visit("/steer?tool=save")
     expect(prompt(page)).to_have_value("#print the string 527\nprint(str(str(527")
@@ -105,7 +108,7 @@ def test_back_and_forward_undo_and_redo_a_setting(visit, expect_steered):
         expect_steered(page, k)
         assert "/steer" in page.url
     page.go_back()
-    assert page.url == "about:blank"
+    assert page.url.endswith(("about:blank", IDLE))
 
 
 def test_the_address_follows_a_slider_that_moves_back_before_the_reply(visit, expect_steered):
@@ -152,7 +155,6 @@ def test_a_plan_makes_the_round_trip(visit, ranking, tmp_path):
     assert json.loads((tmp_path / "plan.json").read_text())["scales"] == {**ranking.top(2).scales, "L2N3": 0.5}
     expect(margin(page)).to_contain_text(".")
     steered = float(margin(page).text_content())
-    page.close()
     fresh = visit("/steer?tool=save")
     (tmp_path / "other.json").write_text('{"format": 1, "model": "other", "scales": {}}')
     current(fresh.locator("input[type=file]")).set_input_files(tmp_path / "other.json")
@@ -164,6 +166,7 @@ def test_a_plan_makes_the_round_trip(visit, ranking, tmp_path):
 
 
 @pytest.mark.real
+@pytest.mark.reproduction
 def test_bad_links_and_markup_stay_harmless(visit, tmp_path):
     text = "<b id=made>x</b> **y** [z](#made) :smile: f(1"
     bad = {"k": "<b id=made>[z](#made)", "model": str(tmp_path), "hand": "L99H0x2"}
@@ -238,7 +241,7 @@ def test_an_experiment_outlives_a_reload_and_its_notice_leads_to_the_result(visi
 @pytest.mark.real
 @pytest.mark.reproduction
 def test_dragging_the_prior_away_raises_accuracy_with_no_word_from_the_server(visit):
-    page = visit("/mechanism", HEAR_SLOWLY)
+    page = visit("/mechanism", PAUSABLE)
     heaps = page.locator("[class*=st-key-chart-separation-and-prior]")
     expect(heaps).to_contain_text("77% right")
     settle(page)
@@ -254,7 +257,7 @@ def test_dragging_the_prior_away_raises_accuracy_with_no_word_from_the_server(vi
 @pytest.mark.parametrize("asked", [{}, {"prompt": "f(g(1"}, {"prompt": "f(g(1", "against": ")"}])
 def test_the_biases_follow_a_drag_with_no_word_from_the_server(visit, served, model, ranking, asked):
     biases = {")": 2.0, "))": 9.0, "))))": -3.0}
-    page = visit(f"/steer?{urlencode({'k': 3, 'biases': json.dumps(biases), **asked})}", HEAR_SLOWLY)
+    page = visit(f"/steer?{urlencode({'k': 3, 'biases': json.dumps(biases), **asked})}", PAUSABLE)
     await_rows(page, 1)
     study = served(model)[0]
     halved = Plan(model, ranking.top(3, 1.5).scales, biases={text: bias / 2 for text, bias in biases.items()})

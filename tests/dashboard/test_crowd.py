@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 from rasteer_core.dashboard.state.crowd import Crowd
 from rasteer_core.study import Study, setup_of
-from rasteer_core.teaching.warming import warm
+from rasteer_core.teaching import warming
 from scripts.browser import drag, serving
 from tests.dashboard.driving import expect_margin, expect_query, expect_words
 from tests.small import shrink_warming
@@ -52,7 +52,9 @@ def test_a_crowd_is_four_at_once_and_outlasts_its_queue_a_little(visitors, is_la
 @pytest.mark.browser
 def test_in_a_crowd_the_board_answers_alone_and_the_page_follows_in_a_calm(browser, model, tmp_path, monkeypatch):
     shrink_warming(monkeypatch)
-    warm(setup_of(study := Study(model)))
+    monkeypatch.setattr(warming, "CIRCUIT_TASKS", ())
+    monkeypatch.setattr(warming, "is_lessons_task", lambda _: False)
+    warming.warm(setup_of(study := Study(model)))
     crowded, ranking = tmp_path / "crowded", study.scan().rank()
     command = (sys.executable, "-c", CROWDED_BY_A_FILE, str(crowded), "--no-browser", "--port")
     with serving("--classroom", command=command) as server, browser.new_page() as page:

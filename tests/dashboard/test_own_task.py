@@ -12,7 +12,7 @@ import pytest
 from playwright.sync_api import expect
 from streamlit.testing.v1 import AppTest
 
-from rasteer_core.dashboard.state import policy, uploads
+from rasteer_core.dashboard.state import uploads
 from rasteer_core.engine.store.cache import open_store
 from rasteer_core.tasks.registry import load_task
 from scripts.browser import current, settle
@@ -108,9 +108,6 @@ def test_jobs_that_end_leave_a_dialog_and_its_half_typed_text_alone(visit, serve
 @pytest.fixture
 def unrestricted(monkeypatch):
     monkeypatch.setenv("RASTEER_MODE", "unrestricted")
-    policy.server_policy.cache_clear()
-    yield
-    policy.server_policy.cache_clear()
 
 
 def empty_page():

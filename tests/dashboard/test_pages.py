@@ -15,7 +15,7 @@ from rasteer_core.analyses.scan.passes import pacing
 from rasteer_core.analyses.steer import search
 from rasteer_core.analyses.steer.evaluation import opening_example
 from rasteer_core.dashboard.panels import sidebar
-from rasteer_core.dashboard.state import job_pool, jobs, person, policy
+from rasteer_core.dashboard.state import job_pool, jobs, person
 from rasteer_core.dashboard.state.uploads import keep_upload
 from rasteer_core.dashboard.state.view import SHOWS, TOOLS
 from rasteer_core.engine.progress import publish
@@ -55,8 +55,10 @@ def small_server(monkeypatch):
     shrink_searches(monkeypatch)
     shrink_warming(monkeypatch)
     monkeypatch.setenv("RASTEER_MODE", "unrestricted")
-    policy.server_policy.cache_clear()
     jobs._pool.cache_clear()
+    yield
+    for job in list(jobs._pool()._open.values()):  # they would go on behind later tests
+        job.owners.clear()
 
 
 def settled(app):

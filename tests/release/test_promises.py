@@ -10,6 +10,7 @@ from streamlit.testing.v1 import AppTest
 from rasteer_core import Plan, RasteerError, Study
 from tests.release import surface
 from tests.release.conftest import FIRST, THIRD, only
+from tests.small import shrink_searches, shrink_warming
 
 APP = Path(__file__).parents[2] / "app.py"
 # These must be there, but their wording and the verdict may be corrected.
@@ -142,12 +143,19 @@ def test_commands_keep_their_flags_and_exit_statuses(weights, seen):
 
 
 @pytest.mark.sandbox
-def test_results_are_computed_as_they_were(release, weights, seen, same_python):
+def test_results_are_computed_as_they_were(release, weights, seen, same_python, monkeypatch):
+    held = Study(surface.MODEL, "task.csv")  # otherwise each command would load the weights again
     found = []
     for name, result in results_of(release, seen).items():
         found += broken(result, seen["results"][name], name, name not in RECOMPUTED, CORRECTED)
     for command, fields in seen["commands"].items():
-        found += broken(surface.output_of(command), fields, command, command.split()[0] not in RECOMPUTED, CORRECTED)
+        with monkeypatch.context() as patch:
+            if command.startswith("warm"):
+                shrink_searches(patch)
+                shrink_warming(patch)
+            output = surface.output_of(command)
+        found += broken(output, fields, command, command.split()[0] not in RECOMPUTED, CORRECTED)
+    del held
     assert not found, "\n".join(found)
 
 

@@ -171,6 +171,7 @@ def test_the_whole_lesson_on_an_untrained_model(tiny, monkeypatch):
 
 
 @pytest.mark.real
+@pytest.mark.reproduction
 def test_the_lesson_says_where_gpt2_counts_why_it_fails_and_how_to_fool_it(gpt2_cache, monkeypatch):
     monkeypatch.setenv("RASTEER_CACHE", str(gpt2_cache))
     setup = setup_of(Study("openai-community/gpt2"))

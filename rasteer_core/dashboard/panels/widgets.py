@@ -187,7 +187,7 @@ def entry_box(label: str, on_entry: Callable[[str], None], **options: Any) -> No
 
     with (
         st.form(f"form {label}", clear_on_submit=True, border=False),
-        st.container(horizontal=True, vertical_alignment="bottom", gap="xsmall"),
+        st.container(horizontal=True, wrap=False, vertical_alignment="bottom", gap="xsmall", key=f"entry {label}"),
     ):
         st.text_input(label, key=label, **options)
         st.form_submit_button("Go", key=f"enter {label}", on_click=entered)

@@ -19,6 +19,8 @@ _UNPRINTABLE = [*range(33), *range(127, 161), 173]
 _BYTE_OF = {chr(256 + _UNPRINTABLE.index(byte) if byte in _UNPRINTABLE else byte): byte for byte in range(256)}
 # A longer text is first counted in pieces of this many characters, since tokenizing takes 200 times its size in memory.
 _PIECE = 50_000
+# In characters: the longest text whose tokens are remembered.
+_LONGEST_KEPT = 600
 # Stands for a turn's words, to find what a chat template puts around them.
 _WORDS = "xWORDSx"
 
@@ -37,6 +39,8 @@ class Tokenizer:
         self._lock = threading.Lock()
         # A board spells the same few tokens a thousand times.
         self._decoded = lru_cache(maxsize=4096)(self._decode)
+        # Each seed, template and plan encodes the same prompts and passages again.
+        self._encoded = lru_cache(maxsize=16384)(self._tokens_of)
         self.token_of = lru_cache(maxsize=8192)(self._token_of)
         self.context_length = context_length
         self.bos: int | None = tokenizer.bos_token_id
@@ -64,6 +68,12 @@ class Tokenizer:
         return lambda text: backend.encode(text, add_special_tokens=False).ids
 
     def encode(self, text: str, *, bos: bool) -> Tokens:
+        tokens = self._encoded(text) if len(text) <= _LONGEST_KEPT else self._tokens_of(text)
+        if bos and self.bos is not None and tokens[:1] != (self.bos,):
+            return (self.bos, *tokens)
+        return tokens
+
+    def _tokens_of(self, text: str) -> Tokens:
         try:
             text.encode()
         except UnicodeEncodeError as error:
@@ -73,8 +83,6 @@ class Tokenizer:
             tokens = self._encode(text)
         if max(tokens, default=0) >= self._vocabulary_size:
             raise RasteerError("The tokenizer gives tokens that the model lacks. Use the model's own tokenizer.")
-        if bos and self.bos is not None and tokens[:1] != [self.bos]:
-            return (self.bos, *tokens)
         return tuple(tokens)
 
     def _refuse_endless(self, text: str) -> None:

@@ -15,7 +15,7 @@ from rasteer_core.cli import main
 from rasteer_core.engine.store.bundle import import_bundle
 from rasteer_core.engine.store.cache import open_store
 from rasteer_core.study import setup_of
-from rasteer_core.teaching import warming
+from tests.small import shrink_searches, shrink_warming
 
 
 @pytest.mark.slow
@@ -33,8 +33,8 @@ def test_its_results_open_without_the_weights(tiny, tmp_path, task_file, monkeyp
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # the shell replaces it
-    monkeypatch.setattr(warming, "GRID_TOP_KS", (2,))
-    monkeypatch.setattr(warming, "GRID_SCALES", (1.5,))
+    shrink_searches(monkeypatch)
+    shrink_warming(monkeypatch)
     shell = InteractiveShell(config=Config(HistoryManager={"enabled": False}))
     shell.system = run_here
     shell.user_ns["get_ipython"] = lambda: shell

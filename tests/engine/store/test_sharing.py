@@ -18,6 +18,7 @@ from rasteer_core.study import setup_of
 from rasteer_core.tasks import registry
 from rasteer_core.teaching import sharing, warming
 from rasteer_core.teaching.lesson import whole_lesson
+from tests.small import shrink_warming
 from tests.tiny import edit_json, write_adapter
 
 SECRET = "zebra"
@@ -108,8 +109,7 @@ def test_every_analysis_and_the_lesson_open_from_the_file_with_no_weights(
     folder, built_in, small_grids, rasteer, on_a_laptop, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(sharing, "EXAMPLE_PROMPTS", (PROMPT,))
-    monkeypatch.setattr(warming, "GRID_TOP_KS", (2,))
-    monkeypatch.setattr(warming, "GRID_SCALES", (1.5,))
+    shrink_warming(monkeypatch)
     monkeypatch.setattr(warming, "CIRCUIT_TASKS", ())
     stored = {name: call for name, call in ANALYSES.items() if name not in ("export", "activations")}
     study = Study(folder)
