@@ -66,11 +66,11 @@ def _wait_until_up(server: Server, process: subprocess.Popen[bytes]) -> None:
 
 
 @contextmanager
-def chromium() -> Iterator[Browser]:
+def chromium(*flags: str) -> Iterator[Browser]:
     if (path := find_chromium()) is None:
         raise SystemExit("Chromium was not found. Install it, or name a browser in RASTEER_BROWSER.")
     expect.set_options(timeout=120_000)
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path, args=_QUIET) as browser:
+    with sync_playwright() as driver, driver.chromium.launch(executable_path=path, args=[*_QUIET, *flags]) as browser:
         yield browser
 
 

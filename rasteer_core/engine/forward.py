@@ -138,13 +138,12 @@ def run(
 def run_taped(
     runner: Runner,
     batch: Batch,
-    intervention: Intervention | Sequence[Intervention],
+    interventions: Sequence[Intervention] = (UNSTEERED,),
     kinds: Sequence[Kind] = COMPONENT_KINDS,
     hooks: dict[str, Hook] | None = None,
 ) -> tuple[Trace, Tape]:
     """The one way to take a gradient: anything computed from this trace can go to the tape's `backward`."""
-    by_group = [intervention] if isinstance(intervention, Intervention) else intervention
-    tape = Tape(_edit(runner, batch, by_group), kinds)
+    tape = Tape(_edit(runner, batch, interventions), kinds)
     return runner.model.forward(batch, tape, record=True, hooks=hooks), tape
 
 

@@ -10,7 +10,7 @@ from rasteer_core import Plan, RasteerError, Study
 from rasteer_core.analyses.fit import search as fit_search
 from rasteer_core.analyses.fit.fit import Fit, fit
 from rasteer_core.analyses.fit.passes import fitting
-from rasteer_core.analyses.steer.controls import WINDOW_TOKENS, text_windows
+from rasteer_core.analyses.steer.controls import text_windows
 from rasteer_core.intervention import Intervention
 from rasteer_core.method.recipe import Recipe
 from rasteer_core.study import setup_of
@@ -127,7 +127,7 @@ def test_dev_text_holds_the_limit_even_where_the_estimate_fails(tiny, reference,
 
     unchecked = []
     for genre in ("prose", "code"):
-        windows = text_windows(setup, genre, "dev", 2, WINDOW_TOKENS)
+        windows = text_windows(setup, genre, "dev", 2)
         rise = np.expm1(loss(windows, found.scales) - loss(windows, {}))
         assert found.cost[genre] == pytest.approx(rise, abs=1e-4)
         assert found.cost[genre] <= 0.8 * max_cost

@@ -26,6 +26,7 @@ from rasteer_core.study import setup_of
 from rasteer_core.tasks import registry
 from rasteer_core.tasks.task import Example, Task
 from rasteer_core.teaching.warming import warm
+from tests.caches import store_entries, stored_entries
 from tests.small import shrink_searches, shrink_warming, with_few_held_out
 from tests.tiny import count_like, given, small_task, write_model
 
@@ -50,6 +51,7 @@ def small_server(monkeypatch):
         registry, "_built_in", lambda name, seed: task if name == "parentheses" else with_few_held_out(name, seed)
     )
     monkeypatch.setattr(job_pool, "_SETTLE_SECONDS", 0)
+    monkeypatch.setattr("rasteer_core.engine.scheduler._DRAWING_SECONDS", 0)
     monkeypatch.setattr(search, "QUICK", search.Effort((0, 2), (1.5,), 2, 2, 1, 1))
     monkeypatch.setattr(person.runtime, "exists", lambda: False)
     shrink_searches(monkeypatch)
@@ -78,12 +80,10 @@ _warmed_entries = {}
 @pytest.fixture
 def warmed(tiny, small_server):
     """The cache as `warm` leaves it. That runs once, and later tests get its entries."""
-    disk = open_store().disk
-    for key, data in _warmed_entries.items():
-        disk.write(key, data)
+    store_entries(_warmed_entries)
     if not _warmed_entries:
         warm(setup_of(Study(tiny())))
-        _warmed_entries.update({key: disk.read(key) for key in disk.keys("")})
+        _warmed_entries.update(stored_entries())
 
 
 @pytest.fixture
@@ -226,7 +226,7 @@ def test_the_best_setting_and_a_fitted_plan_become_the_plan(show, tiny, monkeypa
         ("components", {"metric": "recall"}, {"metric": "f1", "gate": False, "threshold": 0.5}),
     ],
 )
-def test_a_message_that_was_on_its_way_does_not_undo_a_change(show, page, before, change):
+def test_a_message_that_was_on_its_way_does_not_undo_a_change(show, warmed, page, before, change):
     app = show(page, **before)
     visit, late = app.session_state["visit"], app._tree.get_widget_states()
     visit.url.change(**change)
@@ -240,7 +240,7 @@ def examples_box(app):
     return next(found for found in app.selectbox if found.label == "Examples")
 
 
-def test_a_late_message_does_not_choose_an_example_again(show):
+def test_a_late_message_does_not_choose_an_example_again(show, warmed):
     app = show("steer", prompt="f(1")
     examples_box(app).set_value("f([g(1")
     visit, late = app.session_state["visit"], app._tree.get_widget_states()
@@ -259,13 +259,13 @@ def test_examples_that_end_alike_can_each_be_chosen(show):
         assert settled(app).text_area[0].value == row.prompt
 
 
-def test_what_is_expected_of_the_opening_prompt_goes_with_its_model(show, tiny):
+def test_what_is_expected_of_the_opening_prompt_goes_with_its_model(show, warmed, tiny):
     for query, kept in (({}, ""), ({"prompt": "f(1"}, "))")):
         app = move(show("explain", expect="))", **query), model=str(tiny("llama")))
         assert app.session_state["visit"].view.expect == kept
 
 
-def test_a_missing_leading_space_is_added_in_one_click(show):
+def test_a_missing_leading_space_is_added_in_one_click(show, warmed):
     app = click(show("explain", prompt="the United", expect="States"), "Add the space")
     assert app.session_state["visit"].view.expect == " States"
 
@@ -290,7 +290,7 @@ def test_a_failed_download_can_be_tried_again(show, rasteer, tmp_path, monkeypat
 
 
 @pytest.mark.parametrize("fault", ["no single token", "not a whole model"])
-def test_a_model_that_fails_leaves_the_old_one_and_its_plan(show, tiny, tmp_path, fault):
+def test_a_model_that_fails_leaves_the_old_one_and_its_plan(show, warmed, tiny, tmp_path, fault):
     folder = write_model(tmp_path / "model", "gpt2", closers=2) if fault == "no single token" else tmp_path
     app = show("steer", hand="L0H0x2")
     enter(app, "Or any hub id or folder", str(folder))
@@ -351,7 +351,7 @@ def test_switching_models_frees_the_old_one_unless_another_tab_has_it(show, tiny
         assert weights.loaded == still_loaded
 
 
-def test_export_waits_for_its_button_and_writes_the_folder(show, tmp_path):
+def test_export_waits_for_its_button_and_writes_the_folder(show, warmed, tmp_path):
     app, folder = show("steer", tool="save", k=2), tmp_path / "new" / "steered"
     next(box for box in app.text_input if box.label.startswith("Export")).set_value(str(folder))
     assert not settled(app).error
@@ -360,7 +360,7 @@ def test_export_waits_for_its_button_and_writes_the_folder(show, tmp_path):
     assert (folder / "model.safetensors").is_file()
 
 
-def test_components_are_added_scaled_and_removed_by_hand(show):
+def test_components_are_added_scaled_and_removed_by_hand(show, warmed):
     app = show("steer", tool="hand", component="L0H1", hand="L9H0x2")
     visit = app.session_state["visit"]
     assert (visit.view.component, visit.view.hand) == ("L0H1", {})
@@ -409,14 +409,14 @@ def test_a_job_that_ends_while_the_page_is_drawn_gets_the_page_drawn_again(show,
 
 
 @pytest.mark.parametrize("changed", ["model", "task"])
-def test_another_model_or_task_removes_the_plan_and_says_so(show, tiny, changed):
+def test_another_model_or_task_removes_the_plan_and_says_so(show, warmed, tiny, changed):
     other = {"model": str(tiny("llama")), "task": keep_upload(Task("mine.csv", small_task(3).examples))}[changed]
     app = move(show("steer", k=2, hand="L0H0x2"), **{changed: other})
     assert not app.session_state["visit"].intervention
     assert f"made for another {changed}" in text_of(app.markdown)
 
 
-def test_what_was_expected_of_another_prompt_is_marked_until_it_is_cleared(show):
+def test_what_was_expected_of_another_prompt_is_marked_until_it_is_cleared(show, warmed):
     app = show("explain", prompt="f(g(1", expect="))")
     assert "another prompt" in text_of(move(app, prompt="f(1").warning)
     assert "another prompt" not in text_of(move(app, prompt="f(g(1").warning)

@@ -8,6 +8,7 @@ import pytest
 from streamlit.testing.v1 import AppTest
 
 from rasteer_core import Plan, RasteerError, Study
+from tests.caches import store_entries, stored_entries
 from tests.release import surface
 from tests.release.conftest import FIRST, THIRD, only
 from tests.small import shrink_searches, shrink_warming
@@ -142,8 +143,13 @@ def test_commands_keep_their_flags_and_exit_statuses(weights, seen):
     assert {command: surface.run(command)[0] for command in seen["statuses"]} == seen["statuses"]
 
 
+# The releases were recorded on one model, so what this tree computes for one serves the next.
+_computed = {}
+
+
 @pytest.mark.sandbox
 def test_results_are_computed_as_they_were(release, weights, seen, same_python, monkeypatch):
+    store_entries(_computed)
     held = Study(surface.MODEL, "task.csv")  # otherwise each command would load the weights again
     found = []
     for name, result in results_of(release, seen).items():
@@ -151,6 +157,7 @@ def test_results_are_computed_as_they_were(release, weights, seen, same_python, 
     for command, fields in seen["commands"].items():
         with monkeypatch.context() as patch:
             if command.startswith("warm"):
+                _computed.update(stored_entries())
                 shrink_searches(patch)
                 shrink_warming(patch)
             output = surface.output_of(command)

@@ -8,7 +8,7 @@ from rasteer_core.analyses.common.setup import Setup
 from rasteer_core.analyses.fit import passes
 from rasteer_core.analyses.fit.cost import dev_text, unsteered_loss
 from rasteer_core.analyses.fit.search import Check, Search
-from rasteer_core.analyses.steer.controls import WINDOW_TOKENS, text_windows
+from rasteer_core.analyses.steer.controls import text_windows
 from rasteer_core.engine.progress import stage
 from rasteer_core.errors import RasteerError
 from rasteer_core.intervention import Intervention
@@ -32,7 +32,7 @@ def with_best_output(search: Search, check: Check, learn: str) -> Check:
     outputs = passes.outputs.Outputs(setup.runner, scaling, named, unnamed)
     train = setup.encoded.split("train", _TRAIN_ROWS[learn] * search.dev_limit)
     dev = setup.encoded.split("dev", search.dev_limit)
-    general = [text for genre in GENRES for text in text_windows(setup, genre, "train", _TRAIN_WINDOWS, WINDOW_TOKENS)]
+    general = [text for genre in GENRES for text in text_windows(setup, genre, "train", _TRAIN_WINDOWS)]
     with stage(_STAGES[learn], 3) as progress:
         judge = outputs.judge(dev)
         losses = {genre: outputs.loss(windows) for genre, windows in dev_text(setup).items()}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rasteer_core.analyses.common.setup import Result, Setup
-from rasteer_core.analyses.steer.controls import WINDOW_TOKENS, text_windows
+from rasteer_core.analyses.steer.controls import text_windows
 from rasteer_core.engine import lazy
 from rasteer_core.intervention import UNSTEERED, Intervention
 from rasteer_core.method.row import Tokens
@@ -20,7 +20,7 @@ class DevLoss(Result):
 
 
 def dev_text(setup: Setup) -> dict[str, list[Tokens]]:
-    return {genre: text_windows(setup, genre, "dev", _DEV_WINDOWS, WINDOW_TOKENS) for genre in GENRES}
+    return {genre: text_windows(setup, genre, "dev", _DEV_WINDOWS) for genre in GENRES}
 
 
 def unsteered_loss(setup: Setup) -> dict[str, float]:

@@ -9,7 +9,7 @@ from jaxtyping import Bool
 from rasteer_core.analyses.common.query import Derivation, Query, derived
 from rasteer_core.analyses.common.setup import Result, Setup
 from rasteer_core.analyses.fit.fit import BIASES_ALONE, fit
-from rasteer_core.analyses.steer.controls import WINDOW_TOKENS, text_fingerprint, text_windows
+from rasteer_core.analyses.steer.controls import text_fingerprint, text_windows
 from rasteer_core.analyses.steer.evaluation import Evaluation, evaluate
 from rasteer_core.engine import lazy
 from rasteer_core.engine.progress import stage
@@ -48,7 +48,7 @@ def open_places(setup: Setup) -> list[Tokens]:
     """Held-out code, cut wherever a bracket is open and what really follows is no closer."""
     tokenizer = setup.tokenizer
     places: list[Tokens] = []
-    for window in text_windows(setup, "code", "test", _WINDOWS_SEARCHED, WINDOW_TOKENS):
+    for window in text_windows(setup, "code", "test", _WINDOWS_SEARCHED):
         texts = tokenizer.texts(window)
         for end in range(2, len(window)):
             brackets = read_brackets("".join(texts[:end]))

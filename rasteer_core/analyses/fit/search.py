@@ -11,7 +11,7 @@ from rasteer_core.analyses.common.setup import Setup
 from rasteer_core.analyses.fit import passes
 from rasteer_core.analyses.fit.cost import dev_cost
 from rasteer_core.analyses.fit.figures import ACCURACY_OF
-from rasteer_core.analyses.steer.controls import WINDOW_TOKENS, text_windows
+from rasteer_core.analyses.steer.controls import text_windows
 from rasteer_core.analyses.steer.evaluation import outcomes
 from rasteer_core.engine.progress import stage
 from rasteer_core.intervention import UNSTEERED, Intervention
@@ -79,7 +79,7 @@ class Search:
         recipe = self.recipe
         planned = min(recipe.steps, _ROUNDS_WITH_LIMIT if recipe.max_heads else _ROUNDS)
         with stage("Fitting", planned + _CHECK_IN_ROUNDS) as self._progress:
-            texts = [text_windows(setup, genre, "train", _TRAIN_WINDOWS, WINDOW_TOKENS) for genre in GENRES]
+            texts = [text_windows(setup, genre, "train", _TRAIN_WINDOWS) for genre in GENRES]
             fitter = passes.fitting.Fitter(
                 setup.runner, setup.encoded.split("train"), texts, recipe, planned, setup.seed
             )

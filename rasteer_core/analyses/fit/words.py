@@ -3,15 +3,14 @@
 import pandas as pd
 
 from rasteer_core.analyses.steer.evaluation import Evaluation
-from rasteer_core.method.intervals import is_significant
+from rasteer_core.method.intervals import fixed_and_broken, is_significant
 
 
 def against_biases(evaluation: Evaluation, biased: Evaluation) -> str:
     """The plan is called better or worse only where the prompts on which the two differ show it."""
     ours = evaluation.steered
     theirs = biased.steered
-    won = int((ours.correct & ~theirs.correct).sum())
-    lost = int((theirs.correct & ~ours.correct).sum())
+    won, lost = fixed_and_broken(theirs.correct, ours.correct)
     verdict = "about as well as the plan"
     if is_significant(won, lost) and (won > lost) == (ours.mean > theirs.mean):
         verdict = "worse than the plan" if won > lost else "better than the plan"

@@ -85,7 +85,7 @@ def _task_prompts(setup: Setup) -> list[Tokens]:
 def firing(setup: Setup, intervention: Intervention = UNSTEERED) -> Query[Firing]:
     def run() -> Firing:
         tokenizer = setup.tokenizer
-        sources = {genre: text_windows(setup, genre, "test", PASSAGES, WINDOW_TOKENS) for genre in GENRES}
+        sources = {genre: text_windows(setup, genre, "test", PASSAGES) for genre in GENRES}
         sources["task"] = _task_prompts(setup)
         # A gated neuron fires with either sign. Any other is only ever slightly negative, which is being off.
         signed = ARCHITECTURES.get(setup.weights.source.config["model_type"], UNLISTED).gated_mlp

@@ -40,9 +40,9 @@ def random_control(
     return mean_table(tables).assign(lowest_draw=accuracy.min(0), highest_draw=accuracy.max(0))
 
 
-def text_windows(setup: Setup, genre: str, split: str, count: int, length: int) -> list[Tokens]:
+def text_windows(setup: Setup, genre: str, split: str, count: int) -> list[Tokens]:
     tokenizer = setup.tokenizer
-    length = min(length, tokenizer.context_length)
+    length = min(WINDOW_TOKENS, tokenizer.context_length)
     return [tokenizer.encode(text, bos=setup.bos)[:length] for text in passages(genre, split)[:count]]
 
 
@@ -64,7 +64,7 @@ def _loss_settings(intervention: Intervention, text: str, windows: int) -> dict[
 
 def _loss(setup: Setup, intervention: Intervention, genre: str, windows: int) -> Query[Loss]:
     def run() -> Loss:
-        text = text_windows(setup, genre, "test", windows, WINDOW_TOKENS)
+        text = text_windows(setup, genre, "test", windows)
         return Loss(lazy.predicting.mean_loss(setup.runner, text, intervention), genre)
 
     return setup.query("loss", _loss_settings(intervention, text_fingerprint(genre), windows), Loss, run)

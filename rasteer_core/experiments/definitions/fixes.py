@@ -11,7 +11,7 @@ import numpy as np
 
 from rasteer_core.analyses.fit.cost import dev_cost, dev_text, unsteered_loss
 from rasteer_core.analyses.fit.fit import fit
-from rasteer_core.analyses.steer.controls import WINDOW_TOKENS, text_windows
+from rasteer_core.analyses.steer.controls import text_windows
 from rasteer_core.analyses.steer.evaluation import accuracy_table, outcomes
 from rasteer_core.analyses.steer.words import changed
 from rasteer_core.engine import lazy
@@ -154,7 +154,7 @@ def _train(trial: Trial, lora: "passes.adapting.Lora", folder: Path) -> Fix:
     """The best adapter on dev is saved to `folder`."""
     setup = trial.setup
     grid = grid_of(trial)
-    windows = [text for genre in GENRES for text in text_windows(setup, genre, "train", _LORA_WINDOWS, WINDOW_TOKENS)]
+    windows = [text for genre in GENRES for text in text_windows(setup, genre, "train", _LORA_WINDOWS)]
     dev = setup.encoded.split("dev", trial.effort.dev_limit)
     best = Fix(UNCHANGED)
     most = _dev_accuracy(trial, best, trial.effort.dev_limit)

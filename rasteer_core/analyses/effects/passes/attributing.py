@@ -18,7 +18,6 @@ from rasteer_core.engine.models.packing import Batch, pack_apart
 from rasteer_core.engine.pairing import margins_lost
 from rasteer_core.engine.progress import stage
 from rasteer_core.engine.runner import Runner
-from rasteer_core.intervention import UNSTEERED
 from rasteer_core.method.judge import Judgement
 from rasteer_core.method.pair import Pair
 from rasteer_core.method.row import Row
@@ -44,7 +43,7 @@ def attribute(runner: Runner, rows: Sequence[Row]) -> Iterator[tuple[Row, Attrib
 
     def trace_batch(batch: Batch, members: list[int]) -> list[tuple[Row, Attribution, RowEffects]]:
         with torch.enable_grad():
-            trace, tape = run_taped(runner, batch, UNSTEERED)
+            trace, tape = run_taped(runner, batch)
             decisions = [
                 (judged[index] or Judgement.of_one_step(rows[index], logits)).deciding
                 for index, logits in zip(members, to_host(trace.logits), strict=True)
@@ -56,7 +55,7 @@ def attribute(runner: Runner, rows: Sequence[Row]) -> Iterator[tuple[Row, Attrib
         effects = {"direct": to_host(torch.cat([kind.flatten(1) for kind in parts], 1))}
         effects["sensitivity"] = _flat(tape.effects(gradients))
         if any(rows[index].counterfactual for index in members):
-            other_trace, other_tape = run_taped(runner, pack_apart([pair.counterfactual for pair in pairs]), UNSTEERED)
+            other_trace, other_tape = run_taped(runner, pack_apart([pair.counterfactual for pair in pairs]))
             effects["patching"] = _flat(tape.effects(gradients, _patched(batch, pairs, tape, other_tape)))
             counterfactual_margins = margins_between(other_trace.logits, decisions).tolist()
         found = []

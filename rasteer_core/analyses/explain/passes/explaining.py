@@ -63,7 +63,7 @@ def sensitivities(
 
     @torch.enable_grad()
     def work() -> dict[Kind, np.ndarray]:
-        trace, tape = run_taped(runner, pad_rows([tokens]), intervention)
+        trace, tape = run_taped(runner, pad_rows([tokens]), [intervention])
         margin = margins_between(trace.logits, [deciding])
         return {kind: by_group[0] for kind, by_group in tape.effects(tape.backward(margin)).items()}
 

@@ -32,7 +32,7 @@ def margin_gradients(
 
     @torch.enable_grad()
     def measure(batch: Batch, members: list[int]) -> list[tuple[float, Vector]]:
-        trace, tape = run_taped(runner, batch, intervention, ["head"])
+        trace, tape = run_taped(runner, batch, [intervention], ["head"])
         runs = zip(members, to_host(trace.logits), strict=True)
         decisions = [Judgement.of_one_step(rows[index], logits).deciding for index, logits in runs]
         gradients = _by_scale(tape, margins_between(trace.logits, decisions)) * np.exp(x)
@@ -50,7 +50,7 @@ def kl_gradient(runner: Runner, windows: Sequence[Tokens], x: Vector) -> Vector:
         batch = pad_rows(chunk, read_all=True)
         unsteered = run(runner, batch).logits.softmax(-1)
         with torch.enable_grad():
-            trace, tape = run_taped(runner, batch, scaled_by(model, x), ["head"])
+            trace, tape = run_taped(runner, batch, [scaled_by(model, x)], ["head"])
         return _by_scale(tape, trace.logits, trace.logits.softmax(-1).sub_(unsteered)).sum(0) * np.exp(x)
 
     return np.sum(list(runner.in_chunks(windows, max(map(len, windows)), summed)), axis=0) / sum(map(len, windows))
@@ -70,7 +70,7 @@ def loss_gradients(
         batch = pad_rows([text[:-1] for text in texts], read_all=True)
         batch = replace(batch, groups=np.arange(batch.tokens.size).reshape(batch.tokens.shape))
         with torch.enable_grad():
-            trace, tape = run_taped(runner, batch, UNSTEERED, ["head"])
+            trace, tape = run_taped(runner, batch, [UNSTEERED], ["head"])
         chances = trace.logits.softmax(-1)
         real = model.tensor([[token] for text in texts for token in text[1:]])
         sampled = torch.searchsorted(chances.cumsum(-1), model.tensor(np.concatenate(draws), chances.dtype)[:, None])

@@ -52,7 +52,7 @@ def feeding(
 
     @torch.enable_grad()
     def work() -> tuple[Heads, Neurons]:
-        trace, tape = run_taped(runner, pad_rows([tokens]), intervention)
+        trace, tape = run_taped(runner, pad_rows([tokens]), [intervention])
         direction = final_direction(model, trace, deciding.expected, deciding.rival)
         parts = activations(trace, layer, kind) * unit_parts(model, trace, direction, layer, kind)
         gradients = tape.effects(tape.backward(parts[0, component.units].sum()))

@@ -60,7 +60,7 @@ def lost_at_mean(
 
     def tree(batch: Batch, members: list[int]) -> np.ndarray:
         with torch.enable_grad():
-            trace, tape = run_taped(runner, batch, intervention, ["head"])
+            trace, tape = run_taped(runner, batch, [intervention], ["head"])
             both = trace.logits.gather(1, model.tensor([comparands[index].tokens for index in members]))
             gradients = tape.backward(both[:, 0] - both[:, 1])
         at_reads = torch.stack(
