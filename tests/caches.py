@@ -5,7 +5,7 @@ from rasteer_core.engine.store.cache import open_store
 
 def stored_entries():
     disk = open_store().disk
-    return {key: disk.read(key) for key in disk.keys()}
+    return {key: disk.read(key) for key in disk.keys("")}
 
 
 def store_entries(entries):

@@ -9,6 +9,7 @@ from rasteer_core.analyses.fit import choosing, cost, rivals, search
 from rasteer_core.analyses.fit.passes import output_layer, outputs
 from rasteer_core.analyses.inspect import examples
 from rasteer_core.analyses.probe.passes import probing
+from rasteer_core.analyses.steer import controls
 from rasteer_core.tasks import registry
 from rasteer_core.teaching import warming
 
@@ -44,6 +45,7 @@ def shrink_searches(patch):
     """Less general text, and fewer settings for the probes, the biases and the read-out."""
     shrink_lines(patch)
     patch.setattr(probing, "RIDGES", (1.0, 0.1))
+    patch.setattr(controls, "WINDOW_TOKENS", 40)
     patch.setattr(choosing, "_TRAIN_WINDOWS", 3)
     patch.setattr(search, "_TRAIN_WINDOWS", 8)
     patch.setattr(cost, "_DEV_WINDOWS", 2)

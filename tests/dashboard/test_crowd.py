@@ -15,6 +15,7 @@ from rasteer_core.teaching import warming
 from scripts.browser import drag, serving
 from tests.dashboard.driving import expect_margin, expect_query, expect_words
 from tests.small import shrink_warming
+from tests.tiny import given
 
 # The real server, which is crowded for as long as a file exists.
 CROWDED_BY_A_FILE = """
@@ -54,6 +55,8 @@ def test_in_a_crowd_the_board_answers_alone_and_the_page_follows_in_a_calm(brows
     shrink_warming(monkeypatch)
     monkeypatch.setattr(warming, "CIRCUIT_TASKS", ())
     monkeypatch.setattr(warming, "is_lessons_task", lambda _: False)
+    for unseen in ("demo_page", "probe", "mechanism", "broken_prompts"):
+        monkeypatch.setattr(warming, unseen, lambda *_: given([]))
     warming.warm(setup_of(study := Study(model)))
     crowded, ranking = tmp_path / "crowded", study.scan().rank()
     command = (sys.executable, "-c", CROWDED_BY_A_FILE, str(crowded), "--no-browser", "--port")
