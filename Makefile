@@ -9,7 +9,7 @@ run: $(READY)
 	$(BIN)/rasteer $(ARGS)
 
 test: $(READY)
-	$(PYTEST) -m "not reproduction" $(ARGS)
+	$(PYTEST) --numprocesses=3 -m "not reproduction" $(ARGS)
 
 reproduce: $(READY)
 	$(PYTEST) -m reproduction $(ARGS)

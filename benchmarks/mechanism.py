@@ -36,6 +36,7 @@ def one_round(model: str) -> dict[str, Measured[Any]]:
             SCAN: scanned,
             FIRST_PASS: measure(survey(setup).compute),
             CARRYING: measure(carrying(setup, UNSTEERED, None, top_heads(scanned.value.rank())).compute),
+            "What all components fire on, and heads' types": measure(lambda: study.inspect("L0H0")),
             "Another component": measure(lambda: study.inspect("L1H1", by="subtask").tuning),
         }
 

@@ -1,10 +1,13 @@
 """How the tests are shared among workers. The fixtures are in `fixtures.py`."""
 
 import gc
+import os
 from collections import defaultdict
 from statistics import fmean
 
 import pytest
+
+_NICENESS = 6
 
 
 def pytest_configure(config):
@@ -12,6 +15,13 @@ def pytest_configure(config):
     if not config.getoption("numprocesses"):
         gc.disable()
         config.pluginmanager.import_plugin("tests.fixtures")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """The browser's tests are the longest group, and often wait. The others give way to them, and fill those gaps."""
+    if not item.get_closest_marker("browser") and hasattr(os, "nice"):
+        os.nice(max(0, _NICENESS - os.nice(0)))
 
 
 def pytest_runtest_logfinish():

@@ -83,7 +83,7 @@ GLOSSARY = {
     "probe": "A small, simple model that we train to read something from one layer. It shows what is there to be "
     "read, and not what the model uses.",
     "read-out": "The model's last step, which turns the last token's numbers into logits. The field calls it the "
-    "unembedding.",
+    "unembedding. A fitted read-out changes only this step.",
     "decoy": "A parenthesis inside a string or a comment, where it opens and closes nothing.",
     "factor": "Something that a task's prompts differ in, such as depth. A file's extra columns are factors.",
     "steering": "Turning some parts of the model up or down while it runs. Unsteered is the model as it came.",

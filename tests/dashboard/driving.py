@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, urlsplit
 from playwright.sync_api import TimeoutError as PlaywrightTimeout
 from playwright.sync_api import expect
 
-from scripts.browser import current, margin
+from scripts.browser import current, margin, settle
 
 GPT2 = "openai-community/gpt2"
 STREAMLIT_RUN = (sys.executable, "-m", "streamlit", "run", "app.py", "--server.headless=true", "--server.port")
@@ -67,10 +67,10 @@ def query_of(url):
 
 
 def click_point(page, chart, index):
-    """Click one of the points that lie over a heatmap's cells."""
+    """Click one of the points that lie over a heatmap's cells, once no late result can move it."""
+    settle(page)
     point = page.locator(f"[class*=st-key-chart-{chart}] .scatterlayer .point").nth(index)
     expect(point).to_be_attached()
-    page.wait_for_timeout(500)
     point.hover(force=True)
     page.wait_for_timeout(200)
     page.mouse.down()

@@ -18,11 +18,9 @@ SCROLLING_SIDEWAYS = """[...document.querySelectorAll("div, section")].filter(
 
 def test_a_small_map_opens_its_head_and_a_cell_asks_why(visit):
     page = visit(f"/?more=attention&prompt={quote(PROMPT)}")
-    settle(page)
     click_point(page, "every-head-attention", 2 * 4 + 1)
     expect(role(page, "dialog")).to_contain_text("Head L2H1")
     expect(role(page, "dialog")).to_contain_text("Token 5,")
-    settle(page)
     # Only the cells on and below the diagonal have points: the rows before the fifth have ten.
     click_point(page, "attention", 10 + 2)
     expect(role(page, "dialog")).to_contain_text("Token 4,")

@@ -72,7 +72,6 @@ def test_from_columns_to_effects(visit, tmp_path):
     role(page, "radio", name="Patching effect").click()
     expect_words(page, "By real patching")
     expect_words(page, "Do the reliable heads matter?")
-    settle(page)
     click_point(page, "patching-of-heads", 5)
     expect(role(page, "dialog")).to_contain_text("L1H1")
 

@@ -40,23 +40,26 @@ def carrying(setup: Setup, intervention: Intervention, answers: Answers | None, 
         groups = [group[:_PROMPTS] for group in contrasts_of(setup, answers).groups["train"]]
         sequences = list(dict.fromkeys(each.sequence for group in groups for each in group))
 
-        def separation(held: Sequence[str]) -> np.ndarray:
-            margins = passes.contrasting.margins(runner, groups, intervention, held, means.of(0))
-            return separation_and_prior(np.reshape([values.mean() for values in margins], (-1, 2)).T)[0]
+        def holding(name: str) -> np.ndarray:
+            margins = passes.contrasting.margins(runner, groups, intervention, [name], means.of(0))
+            return np.array([values.mean() for values in margins])
 
         with stage("Holding heads at their means", 2) as progress:
             means = lazy.means.mean_activations(runner, sequences, intervention=intervention)
-            lost = passes.contrasting.lost_at_mean(runner, groups, intervention, means.z[0])
-            estimates = separation_and_prior(np.stack([lost[0::2], lost[1::2]]))[0]
+            whole, lost = passes.contrasting.lost_at_mean(runner, groups, intervention, means.z[0])
+            estimates = _separations(lost)
             progress.advance(1)
             largest = [
                 name for pair in estimates for name in by_component(pair, "head").nlargest(_CONFIRMED, "value")["name"]
             ]
             names = sorted({*largest, *also}, key=Component.parse)
-            whole = separation([])
-            real = {name: (whole - separation([name])).tolist() for name in steps("confirming", names)}
-        return Carrying(estimates, real, whole.tolist(), min(map(len, groups)))
+            real = {name: _separations(whole - holding(name)).tolist() for name in steps("confirming", names)}
+        return Carrying(estimates, real, _separations(whole).tolist(), min(map(len, groups)))
 
     # A digest of the settings that choose the prompts. It has no version, so it stays when the survey gains one.
     pairs = setup.key("survey", survey_settings(setup, intervention, answers))
     return setup.query("carrying", {"survey": pairs, "also": list(also), "prompts": _PROMPTS}, Carrying, run)
+
+
+def _separations(margins: Float[np.ndarray, "group ..."]) -> Float[np.ndarray, "pair ..."]:
+    return separation_and_prior(np.stack([margins[0::2], margins[1::2]]))[0]

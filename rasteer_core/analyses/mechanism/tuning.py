@@ -35,7 +35,8 @@ def level_sums(
 ) -> Float[np.ndarray, "2 level ..."]:
     """Of the values and of their squares. They add up over chunks, so memory does not grow with the prompts."""
     exact = values.astype(np.float64)
-    return np.stack([np.tensordot(membership.T, powers, 1) for powers in (exact, exact**2)])
+    # Not as a matrix product: numpy's threads spin after one, and take the cores from the next forward.
+    return np.array([[powers[level > 0].sum(0) for level in membership.T] for powers in (exact, exact**2)])
 
 
 def mean_and_variance(

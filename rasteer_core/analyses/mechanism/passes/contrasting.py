@@ -1,7 +1,8 @@
 """The margins between two answers, and what they lose when a head is held at its mean."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
@@ -52,21 +53,28 @@ def tokens_of(groups: Sequence[Group]) -> Tokens:
 
 def lost_at_mean(
     runner: Runner, groups: Sequence[Group], intervention: Intervention, mean_z: Float[np.ndarray, "layer head d_head"]
-) -> Float[np.ndarray, "group layer head"]:
-    """To first order, the mean margin that each group loses when a head is held at its mean at the last position."""
+) -> tuple[Float[np.ndarray, " group"], Float[np.ndarray, "group layer head"]]:
+    """Each group's mean margin and, to first order, what it loses with a head at its mean at the last position."""
     model = runner.model
     comparands = [comparand for group in groups for comparand in group]
     require_room_for_backward(model, max(len(comparand.sequence) for comparand in comparands))
 
-    def tree(batch: Batch, members: list[int]) -> np.ndarray:
+    def tree(batch: Batch, members: list[int]) -> Iterable[tuple[np.ndarray, np.ndarray]]:
         with torch.enable_grad():
-            trace, tape = run_taped(runner, batch, [intervention], ["head"])
+            trace, tape = run_taped(runner, replace(batch, wanted_logits=tokens_of(groups)), [intervention], ["head"])
             both = trace.logits.gather(1, model.tensor([comparands[index].tokens for index in members]))
-            gradients = tape.backward(both[:, 0] - both[:, 1])
+            margin = both[:, 0] - both[:, 1]
+            gradients = tape.backward(margin)
         at_reads = torch.stack(
             [gradient[0, batch.reads.tolist()].to(model.device) for gradient in gradients.values()], 1
         )
-        return to_host(((torch.stack(trace.z, 1) - model.tensor(mean_z)) * at_reads).sum(-1))
+        lost = ((torch.stack(trace.z, 1) - model.tensor(mean_z)) * at_reads).sum(-1)
+        return zip(to_host(margin), to_host(lost), strict=True)
 
-    lost = np.array(over_trees(runner, [comparand.sequence for comparand in comparands], tree, leaves=True))
-    return np.stack([part.mean(0) for part in np.split(lost, np.cumsum([len(group) for group in groups])[:-1])])
+    def by_group(values: Sequence[np.ndarray]) -> np.ndarray:
+        ends = np.cumsum([len(group) for group in groups])
+        return np.stack([part.mean(0) for part in np.split(np.array(values), ends[:-1])])
+
+    by_prompt = over_trees(runner, [comparand.sequence for comparand in comparands], tree, leaves=True)
+    whole, lost = map(by_group, zip(*by_prompt, strict=True))
+    return whole, lost
