@@ -8,6 +8,7 @@ READY := .venv/installed
 run: $(READY)
 	$(BIN)/rasteer $(ARGS)
 
+# The browser's worker often waits, so a third one keeps two cores busy.
 test: $(READY)
 	$(PYTEST) --numprocesses=3 -m "not reproduction" $(ARGS)
 

@@ -44,5 +44,5 @@ def pytest_collection_modifyitems(items):
     is_long = defaultdict(list)
     for item in items:
         item.add_marker(pytest.mark.xdist_group(group_of(item)))
-        is_long[group_of(item)].append(any(map(item.get_closest_marker, ("real", "browser", "slow"))))
+        is_long[group_of(item)].append(any(map(item.get_closest_marker, ("real", "browser", "slow", "sandbox"))))
     items.sort(key=lambda item: (-fmean(is_long[group_of(item)]), group_of(item)))

@@ -73,13 +73,14 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {VERSION}")
     subparsers = parser.add_subparsers(dest="command", metavar="COMMAND")
-    for path in sorted(Path(__file__).with_name("commands").glob("[a-z]*.py")):
-        if path.stem != argv[0]:
-            subparsers.add_parser(path.stem, help=ast.get_docstring(ast.parse(path.read_bytes())))
-            continue
-        command = import_module(f"rasteer_core.cli.commands.{path.stem}")
+    files = {path.stem: path for path in sorted(Path(__file__).with_name("commands").glob("[a-z]*.py"))}
+    if argv[0] in files:
+        command = import_module(f"rasteer_core.cli.commands.{argv[0]}")
         parents = [group for name, group in shared_options().items() if name in command.OPTIONS.split()]
-        subparser = subparsers.add_parser(path.stem, description=command.__doc__, parents=parents, allow_abbrev=False)
+        subparser = subparsers.add_parser(argv[0], description=command.__doc__, parents=parents, allow_abbrev=False)
         subparser.set_defaults(run=command.run)
         getattr(command, "add_arguments", lambda _: None)(subparser)
+    else:
+        for name, path in files.items():
+            subparsers.add_parser(name, help=ast.get_docstring(ast.parse(path.read_bytes())))
     return parser.parse_args(argv)

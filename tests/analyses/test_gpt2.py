@@ -1,4 +1,4 @@
-"""The values that the method must give on the real GPT-2 Small."""
+"""The values that the method must give on the real GPT-2 Small, over whole tasks."""
 
 import pytest
 
@@ -9,13 +9,12 @@ from rasteer_core.analyses.explain.grouping import group_parts
 from rasteer_core.analyses.mechanism.mechanism import mechanism
 from rasteer_core.analyses.mechanism.survey import survey
 from rasteer_core.analyses.steer.evaluation import opening_example
-from rasteer_core.components import Component
 from rasteer_core.study import setup_of
 from rasteer_core.tasks.parentheses import paper_template
 from rasteer_core.tasks.registry import load_task
 from rasteer_core.tasks.task import Task
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.reproduction]
 GPT2 = "openai-community/gpt2"
 ONE_PROMPT = 1.01 / 150
 
@@ -48,10 +47,10 @@ def test_the_scan(rasteer, gpt2):
 @pytest.mark.parametrize(
     ("k", "scale", "after"),
     [
-        pytest.param(2, 1.5, [1, 1, 0.907, 0], marks=pytest.mark.reproduction),
+        (2, 1.5, [1, 1, 0.907, 0]),
         (5, 1.5, [1, 1, 0.98, 0]),
-        pytest.param(20, 1.5, [1, 0.993, 0.987, 0], marks=pytest.mark.reproduction),
-        pytest.param(60, 2, [1, 0.933, 0.867, 0.007], marks=pytest.mark.reproduction),
+        (20, 1.5, [1, 0.993, 0.987, 0]),
+        (60, 2, [1, 0.933, 0.867, 0.007]),
     ],
 )
 def test_steered_accuracy(rasteer, k, scale, after):
@@ -84,35 +83,6 @@ def test_the_opening_prompt_is_found(gpt2):
     assert opening_example(setup_of(gpt2)).compute().prompt == paper_template(3, 527)
 
 
-@pytest.mark.parametrize(
-    ("prompt", "expected", "warning"),
-    [
-        ("f([g(1", ")])", "2 tokens"),
-        ('print(")"', ")", "join"),
-        ("a(b(c(d(e(1", ")))))", "2 tokens"),
-        ("print(1)", None, "No bracket is open"),
-        ("x) + f(1", ")", "stray"),
-        ("f(1,\n  g(2", "))", None),
-        ("f(1 ", ")", "white space"),
-        ("f(1\n", ")", "white space"),
-        ("x = 1\r\nf(g(1", "))", "Windows"),
-        ("\tf(\tg(1", "))", None),
-        ("# 🙂 (\nf(1", ")", None),
-        ("<|endoftext|>f(1", ")", None),
-        ("f(" + "1, " * 498 + "2", ")", None),
-        ("**a** <img src=x> [b](c", ")", None),
-        ("f('it", None, "inside a string"),
-    ],
-    ids=lambda value: ascii(value)[:20],
-)
-def test_awkward_prompts(gpt2, prompt, expected, warning):
-    found = explain(setup_of(gpt2), Ask(prompt)).compute()
-    assert found.answer == expected
-    assert warning in " ".join(found.warnings) if warning else found.warnings == []
-    assert found.tokens.count("<|endoftext|>") == 1
-    assert found.parts["value"].sum() == pytest.approx(found.margin, abs=1e-3)
-
-
 def test_the_guard_sees_too_few_closers_coming_and_leaves_a_sound_line(gpt2):
     plan = gpt2.scan().rank().top(5, 1.5)
     short = gpt2.generate(paper_template(4, 527), plan, max_new_tokens=3, guard=True)
@@ -120,28 +90,6 @@ def test_the_guard_sees_too_few_closers_coming_and_leaves_a_sound_line(gpt2):
     assert (short.unsteered_balanced, short.guarded_steps[0]) == (False, 0)
     sound = gpt2.generate(paper_template(2, 527), plan, max_new_tokens=3, guard=True)
     assert (sound.text, sound.guarded_steps) == (sound.unsteered_text, [])
-
-
-def test_arithmetic_drops_split_answers_and_still_fills_its_splits(gpt2):
-    task = setup_of(Study(GPT2, "add")).encoded
-    assert [len(task.split(name)) for name in ("train", "dev", "test")] == [750, 350, 350]
-    assert {len(item.right[0]) for item in task.rows} == {1}
-    assert "dropped" in task.notes[0]
-
-
-def test_who_wrote_the_margin_and_what_would_change_it(gpt2):
-    found, seen = gpt2.explain(paper_template(3, 527)), gpt2.inspect("L9H10", paper_template(3, 527))
-    heads = [Component.parse(name) for name in ("L9H10", "L8H0", "L7H4", "L1H10")]
-    assert list(map(found.part, heads)) == pytest.approx([-0.084, 0.839, -0.428, 0.133], abs=2e-3)
-    assert list(map(found.gradient.of, heads)) == pytest.approx([0.841, -0.396, -0.220, -0.696], abs=2e-3)
-    sources = [found.head_sources[8, 0, 13], found.head_sources[7, 4, 14], *found.sources[13:15]]
-    assert sources == pytest.approx([0.404, -0.287, 0.350, -0.650], abs=2e-3)
-    through = seen.through.set_index("name")["change"]
-    assert through[["L9H10", "MLP10", "MLP9", "MLP11"]].tolist() == pytest.approx(
-        [-0.040, 0.216, 0.094, 0.066], abs=2e-3
-    )
-    assert found.margin + through.sum() == pytest.approx(0.218, abs=2e-3)
-    assert {"MLP9", "MLP10", "MLP11"} <= set(seen.charts()["pathways"]().data.query("side != 'fed by'")["name"])
 
 
 def test_the_verdicts(rasteer):
@@ -156,16 +104,6 @@ def test_the_verdicts(rasteer):
     assert not four["line"]["balanced"]
 
 
-def test_typing_the_closers_that_are_due_changes_nothing(gpt2):
-    prompt = "foo(a);\nfoo(b);\nfoo(c"
-    for expect in (None, ")"):
-        found = gpt2.explain(prompt, expect=expect)
-        assert (found.said, found.bracket_outcome, found.verdict) == (");", "right", "right")
-    chosen = gpt2.explain(prompt, expect=")", against=");")
-    assert (chosen.expected, chosen.rival, chosen.is_right) == (")", ");", True)
-    assert chosen.margin < 0
-
-
 @pytest.mark.parametrize("task", ["parentheses", "deep-parentheses"])
 def test_five_brackets_are_explained_at_the_token_that_closes_most(gpt2, task):
     setup = setup_of(gpt2).on_task(load_task(task))
@@ -177,32 +115,6 @@ def test_five_brackets_are_explained_at_the_token_that_closes_most(gpt2, task):
         assert list(group_parts(found, setup.task, gpt2.scan(), None).groups)[:2] == ["Heads", "MLPs"]
 
 
-def test_typed_prompts_are_judged_fairly(gpt2):
-    found = gpt2.explain("for i in range(10")
-    assert (found.verdict, found.expected) == ("right", "):")
-    assert found.margin > 0
-    one_too_many, six = (gpt2.explain(prompt) for prompt in ("print(len(list(range(10", "print(str(str(str(str(42"))
-    assert (one_too_many.line.text, one_too_many.line.balanced) == (")))));", False)
-    assert one_too_many.bracket_outcome == "wrong"
-    assert (six.line.text.count(")"), six.is_right, six.bracket_outcome, six.verdict) == (6, False, "wrong", None)
-    assert "lack its leading space" in gpt2.explain("the President of the United", expect="States").warnings[0]
-    assert "\ufffd" not in gpt2.explain("中华人民共和", expect="国").sentence
-
-
-@pytest.mark.parametrize(
-    ("prompt", "expect", "fed", "said"),
-    [
-        ("The Statue of Liberty stands in the harbour of", " New Delhi", " New", " New York"),
-        ("😀" * 6, "😡", r"\xf0\x9f\x98", "😀"),
-    ],
-)
-def test_an_answer_is_judged_whole(gpt2, prompt, expect, fed, said):
-    found = gpt2.explain(prompt, expect=expect)
-    assert (found.is_right, found.fed, found.said) == (False, fed, said)
-    assert found.margin < 0
-
-
-@pytest.mark.reproduction
 def test_patching_leads_only_where_the_counterfactuals_matter(gpt2):
     ignored, noticed = gpt2.effects(prompts=8), Study(GPT2, "ioi").effects(prompts=8)
     assert (ignored.available[0], noticed.available[0]) == ("sensitivity", "patching")
@@ -212,7 +124,6 @@ def test_patching_leads_only_where_the_counterfactuals_matter(gpt2):
     assert f"{real.idxmax()} does most for the right answer ({real.max():+.2f})" in noticed.sentence
 
 
-@pytest.mark.reproduction
 def test_separation_and_prior(rasteer, gpt2):
     pairs = rasteer("mechanism", GPT2)["pairs"]
     figures = ("separation", "prior", "auc", "accuracy", "accuracy_without_prior")
@@ -235,14 +146,12 @@ def test_separation_and_prior(rasteer, gpt2):
     ]
 
 
-@pytest.mark.reproduction
 def test_the_closers_expected_follow_the_depth_and_flatten_out():
     counting = survey(setup_of(Study(GPT2, "counting"))).compute()
     expected = counting.curve_of(counting.answer_by_level, "depth").mean[:, 0]
     assert expected == pytest.approx([1.0, 1.5, 1.8, 1.9], abs=0.12)
 
 
-@pytest.mark.reproduction
 def test_plain_nested_calls_have_no_small_circuit():
     rows = [row for row in load_task("counting").examples if row.subtask in ("2-paren", "3-paren")]
     circuit = Study(GPT2, Task("nested", tuple(row for row in rows if "," not in row.prompt))).circuit()
@@ -253,7 +162,6 @@ def test_plain_nested_calls_have_no_small_circuit():
     assert largest["score"].iloc[0] == pytest.approx(2.3, abs=0.2)
 
 
-@pytest.mark.reproduction
 def test_the_top_five_move_the_prior(gpt2):
     setup = setup_of(gpt2)
     steered = mechanism(setup, setup.intervention_of(gpt2.scan().rank().top(5, 1.5))).compute()

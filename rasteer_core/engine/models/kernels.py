@@ -11,6 +11,9 @@ from torch import Tensor
 from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
+# A call of oneDNN takes about 0.2 ms to start, which is longer than the product with a smaller matrix.
+ONEDNN_FEWEST_WEIGHTS = 256 * 256
+
 
 def tune_plain(plain: Any) -> None:
     for module in list(plain.modules()):
@@ -38,13 +41,17 @@ def use_onednn(bridge: Any) -> None:
     for module in bridge.modules():
         if isinstance(module, torch.nn.Linear | Conv1D):
             rows = module.weight.T if isinstance(module, Conv1D) else module.weight
-            if rows.device.type == "cpu" and rows.dtype == torch.float32 and rows.is_contiguous():
+            if _suits_onednn(rows) and rows.dtype == torch.float32 and rows.is_contiguous():
                 vars(module)["forward"] = partial(_project, rows, module.bias)
 
 
 def multiply(x: Tensor, rows: Tensor) -> Tensor:
     """x · rowsᵀ in float32, by the faster library."""
-    return _project(rows, None, x) if rows.device.type == "cpu" and prefers_onednn() else x @ rows.T
+    return _project(rows, None, x) if _suits_onednn(rows) else x @ rows.T
+
+
+def _suits_onednn(rows: Tensor) -> bool:
+    return rows.device.type == "cpu" and rows.numel() >= ONEDNN_FEWEST_WEIGHTS and prefers_onednn()
 
 
 def _project(rows: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:

@@ -119,8 +119,7 @@ def _bridged(source: Source, plain: Any, family: Architecture, raw_tokenizer: An
         bridge = make_bridge(plain, family)
         bridge.requires_grad_(False)
         plain.requires_grad_(False)
-        if kernels.prefers_onednn():
-            kernels.use_onednn(bridge)
+        kernels.use_onednn(bridge)
         model = Model(bridge, modules, tokenizer, sizes)
     comparison.judge(model)
     check_parts_sum(model, name)

@@ -75,6 +75,7 @@ def test_either_cpu_kernel_gives_plain_transformers_logits(tiny, family, tmp_pat
     if onednn and not kernels.has_onednn():
         pytest.skip("this torch has no oneDNN")
     monkeypatch.setattr(kernels, "prefers_onednn", lambda: onednn)
+    monkeypatch.setattr(kernels, "ONEDNN_FEWEST_WEIGHTS", 0)
     calls, project = [], kernels._project
     monkeypatch.setattr(kernels, "_project", lambda *arguments: calls.append(1) or project(*arguments))
     runner = setup_of(Study(shutil.copytree(tiny(family), tmp_path / "model"), device="cpu")).runner
