@@ -21,6 +21,10 @@ _THUMB = 16
 _QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update"]
 # Without the last two, Chromium draws on a GPU that it simulates.
 _QUIET += ["--disable-gpu", "--disable-software-rasterizer", "--disable-gpu-rasterization"]
+# A selector that keeps a match unless it is in a stale block. In CSS, Playwright would test every element at each poll.
+_NOT_STALE = """{ queryAll(match) {
+    for (let node = match; node; node = node.parentNode ?? node.host) if (node.dataset?.stale === 'true') return [];
+    return [match] } }"""
 
 
 @dataclass(frozen=True)
@@ -70,8 +74,10 @@ def chromium(*flags: str) -> Iterator[Browser]:
     if (path := find_chromium()) is None:
         raise SystemExit("Chromium was not found. Install it, or name a browser in RASTEER_BROWSER.")
     expect.set_options(timeout=120_000)
-    with sync_playwright() as driver, driver.chromium.launch(executable_path=path, args=[*_QUIET, *flags]) as browser:
-        yield browser
+    with sync_playwright() as driver:
+        driver.selectors.register("not-stale", _NOT_STALE)
+        with driver.chromium.launch(executable_path=path, args=[*_QUIET, *flags]) as browser:
+            yield browser
 
 
 def settle(page: Page) -> None:
@@ -92,7 +98,7 @@ def current(found: Locator) -> Locator:
 
     Streamlit keeps an older run's copy until the new run ends, and Playwright fails at once on two matches.
     """
-    return found.and_(found.page.locator(":not([data-stale=true], [data-stale=true] *)")).first
+    return found.locator("not-stale=").first
 
 
 def slider(page: Page, name: str) -> Locator:

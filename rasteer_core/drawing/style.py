@@ -192,11 +192,16 @@ def padded_range(values: Any) -> list[float]:
 
 
 def head_maps(
-    name: str, maps: dict[str, np.ndarray], axis: dict[str, Any], form: str, shown: Any = np.asarray
+    name: str,
+    maps: dict[str, np.ndarray],
+    axis: dict[str, Any],
+    form: str,
+    shown: Any = np.asarray,
+    dotted: bool = False,
 ) -> Chart:
     """Layer × head heatmaps side by side on one colour scale, with the largest heads named.
 
-    `shown` maps values to what is coloured.
+    `shown` maps values to what is coloured. `dotted` cells get a mark in the middle, which a name must not cover.
     """
     figure, places, rows = panels(list(maps))
     layers, heads = next(iter(maps.values())).shape
@@ -205,7 +210,7 @@ def head_maps(
     # Panels side by side scroll on a phone, so they are never narrower than this.
     width = min(_NARROWEST, 2 * _NARROWEST / min(len(maps), PANELS_IN_A_ROW))
     # Where cells are wide, a name goes on its own.
-    lifts = (0, *_LIFTS) if heads * len(maps) <= 24 else _LIFTS
+    lifts = (0, *_LIFTS) if heads * len(maps) <= 24 and not dotted else _LIFTS
     annotations = [title.to_plotly_json() for title in figure.layout.annotations]
     for panel, (values, place) in enumerate(zip(maps.values(), places, strict=True), 1):
         largest = _largest_heads(shown(values), _LABELLED_HEADS if len(maps) < 3 else 2)

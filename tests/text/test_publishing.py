@@ -16,6 +16,7 @@ from rasteer_core.analyses.effects.figures import against_reliability
 from rasteer_core.analyses.explain.figures import sources
 from rasteer_core.analyses.inspect.figures import attention
 from rasteer_core.analyses.mechanism.figures import carriers_and_writers, tuning_curves
+from rasteer_core.analyses.scan.figures import head_accuracy
 from rasteer_core.drawing.adapting import stacked
 from rasteer_core.drawing.publishing import save_figure, standalone
 from rasteer_core.drawing.style import signed_head_maps
@@ -61,6 +62,12 @@ def test_a_plot_is_on_white_with_its_caption_and_its_largest_heads_named():
     assert layout.title.text == "M · model · mine.csv"
     assert [(note.text, note.x, note.y) for note in layout.annotations[1:3]] == [("L10H7", 7, 10), ("L9H9", 9, 9)]
     assert len(signed_head_maps("m", {"flat": np.ones((3, 3))}, "Effect").figure.layout.annotations) == 1
+
+
+def test_a_heads_name_stands_clear_of_its_reliable_dot(study, setup):
+    chart = head_accuracy(study.scan().rank().table, setup.shape, threshold=0.0)
+    lifts = [label.ay for label in chart.figure.layout.annotations if re.fullmatch(r"L\dH\d", label.text)]
+    assert lifts and all(lifts)
 
 
 @pytest.mark.browser

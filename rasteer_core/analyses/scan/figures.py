@@ -48,7 +48,8 @@ def shape_of_heads(names: Iterable[str]) -> Shape:
 
 def head_accuracy(table: pd.DataFrame, shape: Shape, threshold: float | None = None) -> Chart:
     maps = {str(name): head_grid(own, shape) for name, own in _accuracy(table).iloc[:, :MOST_PANELS].items()}
-    return _reliable_marked(head_maps("head-accuracy", maps, _ACCURACY, ".0%"), list(maps.values()), threshold)
+    chart = head_maps("head-accuracy", maps, _ACCURACY, ".0%", dotted=threshold is not None)
+    return _reliable_marked(chart, list(maps.values()), threshold)
 
 
 def _reliable_marked(chart: Chart, grids: Sequence[np.ndarray], threshold: float | None) -> Chart:
