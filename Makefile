@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadgroup --no-loadscope-reorder
+# Without bytecode, every worker and server would compile the source again.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses=2 --dist=loadgroup --no-loadscope-reorder
 READY := .venv/installed
 
 .PHONY: run test test-fast reproduce lint bench bench-scale bench-class bench-startup gpu-wheels gpu-check screenshots

@@ -159,8 +159,8 @@ def gpt2_cache(tmp_path_factory):
 def browser():
     if find_chromium() is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not installed, so no browser test ran")
-    # No page lives long enough to repay the optimising compilers.
-    with chromium("--js-flags=--no-turbofan --no-maglev --min-semi-space-size=64 --no-flush-bytecode") as running:
+    # No page lives long enough to repay the slowest compiler.
+    with chromium("--js-flags=--no-turbofan --min-semi-space-size=64 --no-flush-bytecode") as running:
         yield running
 
 
