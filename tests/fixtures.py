@@ -2,6 +2,7 @@
 
 import json
 import os
+from copy import deepcopy
 from functools import cache
 
 import pytest
@@ -29,6 +30,7 @@ from tests.tiny import CONFIGS, REPRESENTATIVE, small_task, write_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+_reference_of = cache(Reference)
 
 
 def pytest_generate_tests(metafunc):
@@ -112,8 +114,8 @@ def setup(study):
 
 @pytest.fixture
 def pair(tiny, family):
-    """Our study and the plain reference, on each family."""
-    return Study(tiny(family), small_task(), device="cpu"), Reference(tiny(family))
+    """Our study and the plain reference, on each family. A test may change its reference, so it gets a copy."""
+    return Study(tiny(family), small_task(), device="cpu"), deepcopy(_reference_of(tiny(family)))
 
 
 @pytest.fixture

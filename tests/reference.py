@@ -82,8 +82,12 @@ class Reference:
         return self.run(tokens, scales)[0][-1]
 
     def lens_logits(self, name, seen):
+        return self.lens_logits_of_each(name, [seen])[0]
+
+    def lens_logits_of_each(self, name, runs):
         module, columns = self.slices(name)
-        return (seen[module][-1, columns].double() @ self.rows(module)[columns] @ self.lens).numpy()
+        activations = torch.stack([seen[module][-1, columns] for seen in runs])
+        return (activations.double() @ self.rows(module)[columns] @ self.lens).numpy()
 
     def block_divisor(self, name, seen):
         module, _ = self.slices(name)
@@ -107,8 +111,8 @@ class Reference:
         found = {}
         for name in self.scored_names(candidates):
             results = {subtask: [] for subtask in task.subtasks}
-            for subtask, seen, answer in rows:
-                logits = self.lens_logits(name, seen)
+            by_row = self.lens_logits_of_each(name, [seen for _, seen, _ in rows])
+            for (subtask, _, answer), logits in zip(rows, by_row, strict=True):
                 right = all(logits[answer] > logits[other] for other in candidates - {answer})
                 passes = (logits > max(logits[list(candidates)])).sum() < 100
                 promoted = (logits >= tau * logits.max()) & (logits.max() > 0)

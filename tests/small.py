@@ -42,12 +42,14 @@ def shrink_lines(patch):
 
 
 def shrink_searches(patch):
-    """Less general text, and fewer settings for the probes, the biases and the read-out."""
+    """Less general text, fewer rounds of a fit, and fewer settings for the probes, the biases and the read-out."""
     shrink_lines(patch)
     patch.setattr(probing, "RIDGES", (1.0, 0.1))
     patch.setattr(controls, "WINDOW_TOKENS", 40)
     patch.setattr(choosing, "_TRAIN_WINDOWS", 3)
     patch.setattr(search, "_TRAIN_WINDOWS", 8)
+    patch.setattr(search, "_ROUNDS", 4)
+    patch.setattr(search, "_MORE_ROUNDS", 1)
     patch.setattr(cost, "_DEV_WINDOWS", 2)
     patch.setattr(rivals, "_PLACES", 24)
     patch.setattr(rivals, "_WINDOWS_SEARCHED", 20)
@@ -62,8 +64,8 @@ def shrink_as_served(patch):
     shrink_searches(patch)
 
 
-def shrink_warming(patch):
+def shrink_warming(patch, circuit_tasks=()):
     patch.setattr(warming, "GRID_TOP_KS", (2, 5))
     patch.setattr(warming, "GRID_SCALES", (1.5,))
-    patch.setattr(warming, "CIRCUIT_TASKS", ("counting",))
+    patch.setattr(warming, "CIRCUIT_TASKS", circuit_tasks)
     patch.setattr(board, "BOARD_SCALES", (1.5, 2.0))

@@ -15,7 +15,7 @@ from rasteer_core.study import setup_of
 from rasteer_core.teaching.demo import demo_page
 from rasteer_core.text.documents import asset
 from scripts.browser import await_rows, current, drag, margin, settle, slider
-from tests.dashboard.driving import HEAR_SLOWLY, expect_margin, expect_query, expect_words, role
+from tests.dashboard.driving import HEAR_SLOWLY, IDLE, expect_margin, expect_query, expect_words, role
 from tests.reference import Reference
 
 pytestmark = pytest.mark.browser
@@ -118,17 +118,35 @@ def test_keys_the_map_and_the_heads_steer_too(visit, true_margin):
     expect_query(page, prompt=TEXT, k="2", scale="2.0", hand="L1H0x0.5")
 
 
+@pytest.fixture(scope="module")
+def touch_tab(browser):
+    with browser.new_page(has_touch=True) as page:
+        yield page
+
+
+@pytest.fixture
+def touch_board(touch_tab, served, model):
+    """Open Steer on a touch screen of some size."""
+
+    def open_page(width, height):
+        touch_tab.set_viewport_size({"width": width, "height": height})
+        touch_tab.goto(f"{served(model)[1].url}/steer?model={model}")
+        expect(slider(touch_tab, "Top-k")).to_be_enabled()
+        return touch_tab
+
+    yield open_page
+    touch_tab.goto(served(model)[1].url + IDLE)
+
+
 @pytest.mark.parametrize(("width", "height"), [(1366, 768), (390, 844)])
-def test_the_board_fits_one_screen_and_takes_a_touch(browser, served, model, width, height):
-    with browser.new_page(viewport={"width": width, "height": height}, has_touch=True) as page:
-        page.goto(f"{served(model)[1].url}/steer?model={model}")
-        expect(slider(page, "Top-k")).to_be_enabled()
-        box = page.locator(".board").bounding_box()
-        assert box["x"] + box["width"] <= width and box["y"] + box["height"] <= height
-        slider(page, "Top-k").tap()
-        page.wait_for_url("**/*k=30*")
-        expect_words(page, "Steering 12 heads")
-        assert page.locator(".board").bounding_box()["y"] == pytest.approx(box["y"], abs=3)
+def test_the_board_fits_one_screen_and_takes_a_touch(touch_board, width, height):
+    page = touch_board(width, height)
+    box = page.locator(".board").bounding_box()
+    assert box["x"] + box["width"] <= width and box["y"] + box["height"] <= height
+    slider(page, "Top-k").tap()
+    page.wait_for_url("**/*k=30*")
+    expect_words(page, "Steering 12 heads")
+    assert page.locator(".board").bounding_box()["y"] == pytest.approx(box["y"], abs=3)
 
 
 def test_the_headline_follows_the_two_answers(browser):
@@ -211,15 +229,13 @@ def test_heads_turned_down_differ_in_colour_from_heads_turned_up(visit):
     assert up.evaluate(colour) != down.evaluate(colour)
 
 
-def test_a_swipe_over_the_map_scrolls_the_page_and_steers_nothing(browser, served, model):
-    with browser.new_page(viewport={"width": 390, "height": 844}, has_touch=True) as page:
-        page.goto(f"{served(model)[1].url}/steer?model={model}")
-        expect(slider(page, "Top-k")).to_be_enabled()
-        settle(page)
-        box, touches = page.locator(".board .map").bounding_box(), page.context.new_cdp_session(page)
-        for step, kind in enumerate(["touchStart", *["touchMove"] * 8]):
-            finger = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2 - 20 * step}
-            touches.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [finger]})
-        touches.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
-        page.wait_for_function("document.querySelector('[data-testid=stMain]').scrollTop > 50")
-        expect(slider(page, "Top-k")).to_have_value("0")
+def test_a_swipe_over_the_map_scrolls_the_page_and_steers_nothing(touch_board):
+    page = touch_board(390, 844)
+    settle(page)
+    box, touches = page.locator(".board .map").bounding_box(), page.context.new_cdp_session(page)
+    for step, kind in enumerate(["touchStart", *["touchMove"] * 8]):
+        finger = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2 - 20 * step}
+        touches.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [finger]})
+    touches.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+    page.wait_for_function("document.querySelector('[data-testid=stMain]').scrollTop > 50")
+    expect(slider(page, "Top-k")).to_have_value("0")

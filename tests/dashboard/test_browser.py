@@ -125,7 +125,7 @@ def test_the_address_follows_a_slider_that_moves_back_before_the_reply(visit, ex
     expect_query(page, tool="save")
 
 
-def test_a_cell_or_a_name_opens_a_component_and_its_link_reopens_it(visit, ranking):
+def test_a_cell_a_link_or_a_name_opens_a_component_each_time(visit, ranking):
     page = visit("/components")
     expect(current(page.locator(".lead"))).to_contain_text(f"the best, {ranking.of_kind('heads')[0].name}")
     click_point(page, "head-accuracy", 2 * 4 + 1)
@@ -134,11 +134,12 @@ def test_a_cell_or_a_name_opens_a_component_and_its_link_reopens_it(visit, ranki
     expect(role(visit(page.url), "dialog")).to_contain_text("Total effect")
     role(page, "button", name="Close").click()
     expect(page.get_by_role("dialog")).to_have_count(0)
-    settle(page)
-    click_name(page, 1)
-    expect(role(page, "dialog")).to_contain_text(f"Head {ranking.of_kind('heads')[1].name}")
-    role(page, "button", name="Close").click()
-    expect(page.get_by_role("dialog")).to_have_count(0)
+    for place in (1, 2, 2):
+        settle(page)
+        click_name(page, place)
+        expect(role(page, "dialog")).to_contain_text(f"Head {ranking.of_kind('heads')[place].name}")
+        role(page, "button", name="Close").click()
+        expect(page.get_by_role("dialog")).to_have_count(0)
     settle(page)
     unscored = next(f"l0n{n}" for n in range(48) if Component(0, "neuron", n) not in ranking.places)
     current(page.get_by_label("Open a component", exact=True)).fill(unscored)
@@ -217,11 +218,16 @@ def test_typing_in_one_box_is_not_lost_to_an_edit_in_another(visit):
     expect_query(page, prompt="f(g(1", expect="))x")
 
 
-def test_a_pathway_opens_its_component_and_a_gallery_prompt_comes_into_view(visit):
+def test_a_pathway_opens_its_component_escape_closes_it_and_a_gallery_prompt_comes_into_view(visit):
     page = visit("/?component=L1H1")
+    expect(role(page, "dialog")).to_contain_text(re.compile("Over the whole task.*On this prompt", re.DOTALL))
     click_point(page, "pathways", 0)
     expect(role(page, "dialog").get_by_role("heading").first).to_contain_text(re.compile("L0|MLP0"))
-    role(page, "button", name="Close").click()
+    settle(page)
+    with page.expect_download():  # it takes the focus out of the dialog
+        current(role(page, "dialog").get_by_role("button", name="CSV")).click()
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("dialog")).to_have_count(0)
     current(page.locator("[class*=st-key-mistake-1] button")).click()
     expect(current(page.locator(".lead"))).to_be_in_viewport()
 
@@ -293,26 +299,6 @@ def test_explain_opens_on_one_figure_and_the_others_are_a_click_away(visit):
     current(page.get_by_text("What else might it have said?")).click()
     expect(page.get_by_test_id("stPlotlyChart")).to_have_count(2)
     expect_query(page, more="tokens")
-
-
-def test_a_name_opens_its_own_component_each_time_it_is_clicked(visit, ranking):
-    page = visit("/components")
-    for place in (1, 2, 2):
-        settle(page)
-        click_name(page, place)
-        expect(role(page, "dialog")).to_contain_text(f"Head {ranking.of_kind('heads')[place].name}")
-        role(page, "button", name="Close").click()
-        expect(page.get_by_role("dialog")).to_have_count(0)
-
-
-def test_a_component_opens_on_the_task_and_escape_closes_it_after_a_download(visit):
-    page = visit("/?component=L1H1")
-    expect(role(page, "dialog")).to_contain_text(re.compile("Over the whole task.*On this prompt", re.DOTALL))
-    settle(page)
-    with page.expect_download():
-        current(role(page, "dialog").get_by_role("button", name="CSV")).click()
-    page.keyboard.press("Escape")
-    expect(page.get_by_role("dialog")).to_have_count(0)
 
 
 def test_a_code_box_copies_its_text(visit):

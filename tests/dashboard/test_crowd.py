@@ -53,7 +53,6 @@ def test_a_crowd_is_four_at_once_and_outlasts_its_queue_a_little(visitors, is_la
 @pytest.mark.browser
 def test_in_a_crowd_the_board_answers_alone_and_the_page_follows_in_a_calm(browser, model, tmp_path, monkeypatch):
     shrink_warming(monkeypatch)
-    monkeypatch.setattr(warming, "CIRCUIT_TASKS", ())
     monkeypatch.setattr(warming, "is_lessons_task", lambda _: False)
     for unseen in ("demo_page", "probe", "mechanism", "broken_prompts"):
         monkeypatch.setattr(warming, unseen, lambda *_: given([]))

@@ -30,22 +30,21 @@ def lesson(served, model):
 def test_each_question_is_on_a_small_screen_and_each_answer_fits_a_phone(visit, lesson):
     page = visit("/learn")
     for number, step in enumerate(lesson.steps, 1):
-        page.set_viewport_size({"width": 1280, "height": 720})
         expect_words(page, f"Step {number} of")
         if step.question:
+            page.set_viewport_size({"width": 1280, "height": 720})
+            page.get_by_test_id("stSidebar").evaluate("sidebar => sidebar.style.display = ''")
             settle(page)
             expect(reveal := role(page, "button", name="Reveal the result")).to_be_in_viewport(ratio=1)
             current(page.get_by_test_id("stRadio").get_by_test_id("stMarkdownContainer").last).click()
-            reveal.click()
             page.set_viewport_size(PHONE)
             page.get_by_test_id("stSidebar").evaluate("sidebar => sidebar.style.display = 'none'")
+            reveal.click()
             plots = page.locator(".js-plotly-plot")
             expect(plots).to_have_count(len(step.figures))
             assert all(
                 plot.bounding_box()["width"] <= PHONE["width"] for plot in page.get_by_test_id("stPlotlyChart").all()
             )
-            page.get_by_test_id("stSidebar").evaluate("sidebar => sidebar.style.display = ''")
-            page.set_viewport_size({"width": 1280, "height": 720})
         role(page, "button", name="Next").click()
     expect_words(page, f"Step {len(LESSON) + 1} of")
 

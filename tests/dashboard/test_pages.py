@@ -55,7 +55,7 @@ def small_server(monkeypatch):
     monkeypatch.setattr(search, "QUICK", search.Effort((0, 2), (1.5,), 2, 2, 1, 1))
     monkeypatch.setattr(person.runtime, "exists", lambda: False)
     shrink_searches(monkeypatch)
-    shrink_warming(monkeypatch)
+    shrink_warming(monkeypatch, circuit_tasks=("counting",))
     monkeypatch.setenv("RASTEER_MODE", "unrestricted")
     jobs._pool.cache_clear()
     yield
@@ -329,10 +329,8 @@ def test_a_classroom_holds_its_limits(show, warmed, tiny, monkeypatch):
     assert set(open_store().disk.keys("")) == stored
 
 
-def test_a_view_that_needs_missing_weights_says_so(show, rasteer, tmp_path):
-    folder = write_model(tmp_path / "model", "gpt2", seed=3)
-    rasteer("warm", folder)
-    rasteer("cache", "export", folder, tmp_path / "results.zip")
+def test_a_view_that_needs_missing_weights_says_so(show, warmed, tiny, rasteer, tmp_path):
+    rasteer("cache", "export", tiny(), tmp_path / "results.zip")
     folder = rasteer("cache", "import", tmp_path / "results.zip")["model"]
     for page in ("components", "explain", "steer", "learn"):
         app = show(page, model=folder, k=5, step=7, guesses="00000000")

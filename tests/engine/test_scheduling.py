@@ -174,7 +174,8 @@ def test_idle_work_goes_last_and_what_is_given_up_while_waiting_is_dropped():
 
 
 FORKING = """
-import multiprocessing, sys
+import gc, multiprocessing, sys
+gc.disable()  # torch is imported sooner
 from rasteer_core import Study
 
 def work(n):

@@ -41,7 +41,7 @@ def carrying(setup: Setup, intervention: Intervention, answers: Answers | None, 
         sequences = list(dict.fromkeys(each.sequence for group in groups for each in group))
 
         def holding(name: str) -> np.ndarray:
-            margins = passes.contrasting.margins(runner, groups, intervention, [name], means.of(0))
+            margins = passes.contrasting.margins(runner, groups, intervention, Component.parse(name), means.of(0))
             return np.array([values.mean() for values in margins])
 
         with stage("Holding heads at their means", 2) as progress:

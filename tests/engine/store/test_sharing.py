@@ -110,7 +110,6 @@ def test_every_analysis_and_the_lesson_open_from_the_file_with_no_weights(
 ):
     monkeypatch.setattr(sharing, "EXAMPLE_PROMPTS", (PROMPT,))
     shrink_warming(monkeypatch)
-    monkeypatch.setattr(warming, "CIRCUIT_TASKS", ())
     stored = {name: call for name, call in ANALYSES.items() if name not in ("export", "activations")}
     study = Study(folder)
     study.warm()

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import chain
 
 import numpy as np
@@ -26,7 +27,7 @@ def margins(
     runner: Runner,
     groups: Sequence[Group],
     intervention: Intervention,
-    held: Sequence[str] = (),
+    held: Component | None = None,
     mean: Constant = ZERO,
 ) -> list[Float[np.ndarray, " prompt"]]:
     """For each group, its prompts' first token's logit less their second's. A prompt in several groups is run once."""
@@ -38,10 +39,11 @@ def margins(
     def read(index: int, logits: np.ndarray) -> dict[int, float]:
         return {token: float(logits[token]) for token in wanted[index]}
 
-    heads = tuple(map(Component.parse, held))
-    lengths = set(map(len, tokens)) if held else ()
-    holding = {length: intervention.replacing(Replacement(heads, mean, at(length - 1))) for length in lengths}
-    requests = [(sequence, holding.get(len(sequence), intervention)) for sequence in tokens]
+    @cache
+    def holding(position: int) -> Intervention:
+        return intervention.replacing(Replacement((held,), mean, at(position))) if held else intervention
+
+    requests = [(sequence, holding(len(sequence) - 1)) for sequence in tokens]
     runs = read_logits(runner, requests, read, tokens_of(groups))
     logits = dict(zip(tokens, runs, strict=True))
     return [np.array([logits[sequence][a] - logits[sequence][b] for sequence, (a, b), _ in group]) for group in groups]

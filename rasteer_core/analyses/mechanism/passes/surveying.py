@@ -119,6 +119,7 @@ def _parts(model: Model, whole: Trace, groups: Sequence[Group], uses: list[Use])
     length = ((model.lens.rows(first) - model.lens.rows(second)) * model.lens.gain).norm(dim=1)
     shares = np.eye(len(groups))[[use.group for use in uses]] / [len(group) for group in groups]
     values = {"heads": heads, "neurons": neurons, "stream": normed, "direction": length}
+    # As in `level_sums`, a matrix product would wake numpy's threads.
     return {name: np.einsum("rg,r...->g...", shares, to_host(each)) for name, each in values.items()}
 
 
