@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cache, cached_property
 
 from rasteer_core.engine.models.tokenizer import Tokenizer
 from rasteer_core.errors import RasteerError
@@ -57,8 +57,9 @@ class Encoder:
         self.bos = bos
         self.merged = 0  # rows whose answer the tokenizer would join to the prompt
         self._answers: dict[tuple[Tokens, str], tuple[Tokens, bool]] = {}
+        self._require_answer_kept = cache(tokenizer.require_kept)
 
-    def row(self, example: Example) -> Row:
+    def row(self, example: Example, place: int = 0, subtask: int = 0) -> Row:
         """An empty answer stands for nothing expected."""
         prompt = self.tokenizer.prompt(example.prompt, bos=self.bos)
         right = [self.answer(example.prompt, prompt, text) for text in example.right if text]
@@ -70,8 +71,8 @@ class Encoder:
         other = self.tokenizer.encode(example.counterfactual[0], bos=self.bos) if example.counterfactual else ()
         if example.counterfactual:
             self.tokenizer.require_kept(example.counterfactual[0], other)
-        sides = (tuple(dict.fromkeys(tokens for tokens, _ in side)) for side in (right, wrong))
-        return Row(prompt, next(sides), next(sides), other if len(other) == len(prompt) else None, split=example.split)
+        counterfactual = other if len(other) == len(prompt) else None
+        return Row(prompt, _distinct(right), _distinct(wrong), counterfactual, place, subtask, example.split)
 
     def answer(self, prompt: str, prompt_tokens: Tokens, text: str) -> tuple[Tokens, bool]:
         # Only the prompt's end decides an answer's tokens, and a row may offer a hundred answers.
@@ -80,9 +81,13 @@ class Encoder:
             tokens, is_apart = self.tokenizer.answer(prompt, text)
             if not tokens:
                 raise RasteerError(f"This model's tokenizer has no token for {text!r}. Give some other text.")
-            self.tokenizer.require_kept(text, tokens)
+            self._require_answer_kept(text, tokens)
             self._answers[key] = tokens, is_apart
         return self._answers[key]
+
+
+def _distinct(answers: list[tuple[Tokens, bool]]) -> tuple[Tokens, ...]:
+    return tuple({tokens: None for tokens, _ in answers})
 
 
 def encode_task(task: Task, tokenizer: Tokenizer, *, bos: bool, seed: int = 0) -> EncodedTask:
@@ -92,7 +97,7 @@ def encode_task(task: Task, tokenizer: Tokenizer, *, bos: bool, seed: int = 0) -
     rows = []
     for index, example in enumerate(task.examples):
         try:
-            rows.append(replace(encoder.row(example), example=index, subtask=numbers[example.subtask]))
+            rows.append(encoder.row(example, index, numbers[example.subtask]))
             if task.long_answers == "refuse" and len(rows[-1].prefixes) > 1:
                 raise RasteerError(
                     f"This model's tokenizer has no single token for the answer {example.answer!r}. Choose another "
@@ -118,7 +123,7 @@ def encode_task(task: Task, tokenizer: Tokenizer, *, bos: bool, seed: int = 0) -
 
 
 def _judgeable(task: Task, rows: list[Row], notes: list[str]) -> list[Row]:
-    left_out = {row.example for row in rows if not can_be_told_apart(row.right, row.wrong)}
+    left_out = {row.example for row in rows if row.wrong and not can_be_told_apart(row.right, row.wrong)}
     if not left_out:
         return rows
     first = task.examples[min(left_out)]

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import combinations, pairwise
+from itertools import combinations, islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -122,12 +122,13 @@ def contrasts_of(setup: Setup, answers: Answers | None) -> Contrasts:
 
     def group(split: str, text: str, texts: Sequence[str]) -> list[Comparand]:
         # A row for which two of these are right is a prompt of neither.
-        own = [row for row in rows[split, text] if len(set(texts) & set(task.examples[row.example].right)) == 1]
+        sole = (row for row in rows[split, text] if len(set(texts) & set(task.examples[row.example].right)) == 1)
+        own = list(islice(sole, PROMPTS[split]))
         if not own:
             raise RasteerError(
                 f"No {split} row of {task.name} has just the answer {quoted(text)}. Choose other answers."
             )
-        return [_comparand(row.prompt, tokens_of(row, texts), row.example) for row in own[: PROMPTS[split]]]
+        return [_comparand(row.prompt, tokens_of(row, texts), row.example) for row in own]
 
     groups = {split: [group(split, text, pair) for pair in pairs for text in pair] for split in PROMPTS}
     texts = [text for text in task.answers if any(text in pair for pair in pairs)]

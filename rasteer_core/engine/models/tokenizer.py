@@ -149,8 +149,14 @@ class Tokenizer:
         return self._decoded(tuple(map(int, tokens)))
 
     def _decode(self, tokens: Tokens) -> str:
-        anchor = self.encode("a", bos=False)
-        return self._whole_text((*anchor, *tokens))[len(self._whole_text(anchor)) :]
+        anchor, characters = self._anchor
+        return self._whole_text((*anchor, *tokens))[characters:]
+
+    @cached_property
+    def _anchor(self) -> tuple[Tokens, int]:
+        """Tokens to decode others after, and the length of their own text."""
+        tokens = self.encode("a", bos=False)
+        return tokens, len(self._whole_text(tokens))
 
     def _whole_text(self, tokens: Tokens) -> str:
         with self._lock:

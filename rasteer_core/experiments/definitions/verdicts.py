@@ -1,7 +1,6 @@
 """The verdict put to the test: how often it confirms a real mistake, and how often it raises a false alarm."""
 
 import re
-from dataclasses import replace
 
 import pandas as pd
 
@@ -69,7 +68,7 @@ def _try_the_ladder(trial: Trial) -> Finding:
     encoder = Encoder(setup.tokenizer, setup.bos)
     decoys = wrong_among(
         [
-            replace(encoder.row(Example(example.prompt, answer, "", "")), example=index)
+            encoder.row(Example(example.prompt, answer, "", ""), index)
             for index, example in enumerate(prompts)
             for answer in task.answers[:_MOST_DECOYS]
             if answer not in example.right
