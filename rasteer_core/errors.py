@@ -1,7 +1,7 @@
 """The error that a user can do something about."""
 
 from collections.abc import Collection
-from numbers import Real
+from numbers import Integral, Real
 from types import UnionType
 
 
@@ -31,6 +31,12 @@ def require_range(name: str, value: float, low: float, high: float) -> None:
     require_type(name, value, Real, "a number")
     if not low <= value <= high:
         raise RasteerError(f"{name} must be between {low:g} and {high:g}, not {value}.")
+
+
+def require_count(name: str, value: int, low: int, high: int) -> None:
+    require_type(name, value, Integral, "a whole number")
+    if not low <= value <= high:
+        raise RasteerError(f"{name} must be between {low:,} and {high:,}, not {value}.")
 
 
 def require_choice(name: str, value: object, choices: Collection[object]) -> None:

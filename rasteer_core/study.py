@@ -11,6 +11,7 @@ import pandas as pd
 from rasteer_core.analyses.ablate.ablation import Ablation, ablate
 from rasteer_core.analyses.circuit import edge_scores
 from rasteer_core.analyses.circuit.circuit import Circuit, circuit
+from rasteer_core.analyses.common.calling import public
 from rasteer_core.analyses.common.query import Query
 from rasteer_core.analyses.common.question import Ask, encode_ask
 from rasteer_core.analyses.common.setup import Setup, open_setup
@@ -41,8 +42,7 @@ from rasteer_core.analyses.trace.trace import trace
 from rasteer_core.engine import lazy
 from rasteer_core.engine.models import lazy as lazy_models
 from rasteer_core.engine.models.catalog import DEFAULT_MODEL
-from rasteer_core.engine.progress import notebook_progress
-from rasteer_core.errors import RasteerError, require_range, require_type
+from rasteer_core.errors import RasteerError, require_count, require_type
 from rasteer_core.experiments.experiment import estimate_seconds
 from rasteer_core.experiments.finding import Finding
 from rasteer_core.experiments.registry import REPORTED, announce_experiments, find_experiment, run_experiment
@@ -94,7 +94,8 @@ class Study:
     Study('openai-community/gpt2', 'parentheses')
     """
 
-    @notebook_progress()
+    @public
+    @public
     def __init__(
         self,
         model: str | Path = DEFAULT_MODEL,
@@ -133,7 +134,7 @@ class Study:
         """The model and the task, as every result records them."""
         return self._setup.provenance("study", {})
 
-    @notebook_progress()
+    @public
     def scan(self) -> Scan:
         """Measure every component on the training split.
 
@@ -146,7 +147,7 @@ class Study:
         announce_scan(self._setup)
         return self._noted(scan(self._setup).compute())
 
-    @notebook_progress()
+    @public
     def effects(self, *, prompts: int = PROMPTS) -> Effects:
         """Measure how much every head and neuron matters to the margin: by patching, sensitivity and direct effect.
 
@@ -163,7 +164,7 @@ class Study:
         """
         return self._noted(effects(self._setup, prompts).compute()).beside(self._stored_ranking())
 
-    @notebook_progress()
+    @public
     def mechanism(
         self,
         plan: Plan | None = None,
@@ -196,7 +197,7 @@ class Study:
         result = mechanism(*arguments, top_heads(ranking), by).compute()
         return replace(result, survey=self._noted(result.survey))
 
-    @notebook_progress()
+    @public
     def probe(self, *, by: str | None = None) -> Probe:
         """Fit a linear probe to each layer, beside an untrained copy, length alone and the model's own output.
 
@@ -211,7 +212,7 @@ class Study:
         """
         return probe(self._setup, by).compute()
 
-    @notebook_progress()
+    @public
     def circuit(self, *, prompts: int = edge_scores.PROMPTS, steps: int = edge_scores.STEPS) -> Circuit:
         """Score every edge between components, and measure how much of the behaviour the largest keep.
 
@@ -227,7 +228,7 @@ class Study:
         """
         return self._noted(circuit(self._setup, prompts, steps).compute())
 
-    @notebook_progress()
+    @public
     def trace(
         self,
         prompt: str,
@@ -262,7 +263,7 @@ class Study:
         blocks = list(map(Route.parse, block))
         return trace(setup, ask, Change(counterfactual, bracket), blocks, setup.intervention_of(plan)).compute()
 
-    @notebook_progress()
+    @public
     def ablate(
         self,
         components: Sequence[str],
@@ -295,7 +296,7 @@ class Study:
         query = ablate(self._setup, components, replacement, keep, prompts, at=at, split=split, steering=steering)
         return self._noted(query.compute())
 
-    @notebook_progress()
+    @public
     def activations(
         self, prompt: str, plan: Plan | None = None, *, sites: Sequence[str] | None = None
     ) -> dict[str, np.ndarray]:
@@ -322,7 +323,7 @@ class Study:
         wanted = [sites] if isinstance(sites, str) else sites
         return lazy.activations.activations(setup.runner, tokens, steering, wanted)
 
-    @notebook_progress()
+    @public
     def hooked_model(self) -> Any:
         """Hand over the model as a TransformerLens `TransformerBridge`, for hooks of your own.
 
@@ -342,7 +343,7 @@ class Study:
         family = weights.source.config["model_type"]
         return lazy_models.lending.hand_over(model, family, bos=self._setup.bos, is_float32=weights.dtype == "float32")
 
-    @notebook_progress()
+    @public
     def evaluate(
         self, plan: Plan | None = None, *, split: str = "test", by: str | Sequence[str] | None = None
     ) -> Evaluation:
@@ -365,7 +366,7 @@ class Study:
         reuse = reuse_notes(self._setup.task, split, plan.provenance if plan else {})
         return replace(evaluation, steered=replace(steered, notes=[*reuse, *steered.notes]))
 
-    @notebook_progress()
+    @public
     def random_control(self, plan: Plan, *, split: str = "test", draws: int = 3, by: str | None = None) -> pd.DataFrame:
         """Measure accuracy with a plan's scales given to random components instead.
 
@@ -381,10 +382,10 @@ class Study:
         >>> list(study.random_control(plan, draws=2))
         ['subtask', 'accuracy', 'low', 'high', 'n', 'lowest_draw', 'highest_draw']
         """
-        require_range("The number of draws", draws, 1, 1000)
+        require_count("The number of draws", draws, 1, 1000)
         return random_control(self._setup, self._setup.intervention_of(plan), split, draws, by=by).compute()
 
-    @notebook_progress()
+    @public
     def token_biases(self, *, split: str = "test", by: str | None = None) -> Evaluation | None:
         """Measure accuracy under the best token biases alone, which any plan should be set beside.
 
@@ -400,7 +401,7 @@ class Study:
         """
         return self._if_possible(token_biases(self._setup, split, by=by)) if can_be_fitted(self._setup.task) else None
 
-    @notebook_progress()
+    @public
     def early_closes(self, plan: Plan) -> pd.DataFrame | None:
         """Measure how often the model closes a bracket in real code where the code goes on.
 
@@ -416,7 +417,7 @@ class Study:
         query = early_closes(self._setup, self._setup.intervention_of(plan))
         return self._if_possible(query) if closes_brackets(self._setup.task) else None
 
-    @notebook_progress()
+    @public
     def perplexity(self, plan: Plan, *, passages: int = WINDOWS) -> pd.DataFrame:
         """Measure what a plan costs on held-out prose and code.
 
@@ -430,10 +431,10 @@ class Study:
         >>> list(study.perplexity(plan, passages=2))
         ['text', 'before', 'after', 'change']
         """
-        require_range("The number of passages", passages, 1, 10_000)
+        require_count("The number of passages", passages, 1, 10_000)
         return perplexity_cost(self._setup, self._setup.intervention_of(plan), passages).compute()
 
-    @notebook_progress()
+    @public
     def explain(
         self,
         prompt: str,
@@ -481,7 +482,7 @@ class Study:
     @overload
     def inspect(self, component: str, *, plan: Plan | None = None, by: str | None = None) -> Profile: ...
 
-    @notebook_progress()
+    @public
     def inspect(
         self,
         component: str,
@@ -527,7 +528,7 @@ class Study:
             setup, setup.shape.find(component), ask, setup.intervention_of(plan), query, key
         ).compute()
 
-    @notebook_progress()
+    @public
     def best_plan(self, *, kind: str = "heads", quick: bool = False, scoring: Scoring | None = None) -> Plan:
         """Choose k and the scale on dev.
 
@@ -545,7 +546,7 @@ class Study:
         ranking = self.scan().rank(scoring)
         return ranking.top(*best_setting(self._setup, ranking.of_kind(kind), effort_of(quick)).compute(), kind)
 
-    @notebook_progress()
+    @public
     def fit(
         self,
         *,
@@ -570,7 +571,7 @@ class Study:
         """
         return fit(self._setup, Recipe(steps, max_heads, max_cost, learn)).compute()
 
-    @notebook_progress()
+    @public
     def generate(
         self,
         prompt: str,
@@ -600,7 +601,7 @@ class Study:
             self._setup, prompt, self._setup.intervention_of(plan), max_new_tokens, guard, on_step
         ).compute()
 
-    @notebook_progress()
+    @public
     def sweep(
         self,
         ranking: str | None = None,
@@ -630,7 +631,7 @@ class Study:
         require_type("top_k", top_k, Iterable | None, "a list of whole numbers")
         return sweep(self._trial(quick, scoring), ranking, top_k, scale, kind).compute()
 
-    @notebook_progress()
+    @public
     def experiment(
         self, name: str, plan: Plan | None = None, *, quick: bool = False, scoring: Scoring | None = None
     ) -> Finding:
@@ -652,7 +653,7 @@ class Study:
         announce_experiments(trial, [name])
         return run_experiment(trial, name).compute()
 
-    @notebook_progress()
+    @public
     def estimate(self, name: str, *, quick: bool = False) -> float:
         """Time a few prompts, to tell how long an experiment will take.
 
@@ -668,7 +669,7 @@ class Study:
         """
         return estimate_seconds(self._setup, find_experiment(name).cost, effort_of(quick)).compute()
 
-    @notebook_progress()
+    @public
     def humaneval(
         self,
         plan: Plan | None = None,
@@ -696,7 +697,7 @@ class Study:
         intervention = self._setup.intervention_of(plan)
         return run_humaneval(self._setup, first_problems(problems, limit), intervention, max_new_tokens, save_samples)
 
-    @notebook_progress()
+    @public
     def report(self, out: str | Path, *, quick: bool = False, scoring: Scoring | None = None) -> Path:
         """Run the paper's experiments and the controls, and write one HTML page and the CSVs.
 
@@ -715,7 +716,7 @@ class Study:
         announce_experiments(trial, REPORTED)
         return write_report(trial, out)
 
-    @notebook_progress()
+    @public
     def demo(self, out: str | Path, prompts: Sequence[str] = (), *, scoring: Scoring | None = None) -> Path:
         """Write the steering board to `out`, as one HTML file that works offline.
 
@@ -729,7 +730,7 @@ class Study:
         write_file(out, demo_page(self._setup, scoring or Scoring(), asks).compute().encode())
         return user_path(out)
 
-    @notebook_progress()
+    @public
     def warm(self, *, experiments: bool = False) -> int:
         """Compute what the dashboard shows first, and with `experiments` the quick ones too. Then free the weights.
 
@@ -746,7 +747,7 @@ class Study:
         self._setup.weights.release()
         return visitors
 
-    @notebook_progress()
+    @public
     def export(self, plan: Plan, out: str | Path) -> Path:
         """Write the model with a plan baked in, as a standard Hugging Face folder.
 

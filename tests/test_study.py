@@ -8,12 +8,13 @@ from dataclasses import replace
 from functools import cached_property
 from typing import get_args
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import rasteer_core
-from benchmarks.every_analysis import ANALYSES, telling_task
-from rasteer_core import Plan, RasteerError, Study
+from benchmarks.every_analysis import ANALYSES, contents_of, differences, telling_task
+from rasteer_core import Plan, RasteerError, Scoring, Study
 from rasteer_core.analyses.common.display import Displayed
 from rasteer_core.analyses.effects.effects import Effects
 from rasteer_core.analyses.scan.ranking import Ranking
@@ -23,8 +24,9 @@ from rasteer_core.engine.models import catalog
 from rasteer_core.engine.models.source import Source
 from rasteer_core.engine.store.cache import model_prefix, open_store
 from rasteer_core.humaneval.results import HumanEval
-from tests.small import shrink_warming
-from tests.tiny import given, small_task
+from rasteer_core.study import setup_of
+from tests.small import shrink_searches, shrink_warming
+from tests.tiny import given, plan_for, small_task
 
 
 def returned_by(method):
@@ -111,3 +113,40 @@ def test_every_result_plots_and_shows_itself_briefly(tiny, small_grids):
 def test_a_demo_takes_one_text_as_one_prompt(study, tmp_path, monkeypatch):
     monkeypatch.setattr("rasteer_core.study.demo_page", lambda _, __, asks: given("|".join(ask.prompt for ask in asks)))
     assert study.demo(tmp_path / "demo.html", "f(1").read_text() == "f(1"
+
+
+COUNTED = {
+    "effects": lambda study, count: study.effects(prompts=count),
+    "circuit's prompts": lambda study, count: study.circuit(prompts=count, steps=1),
+    "circuit's steps": lambda study, count: study.circuit(prompts=2, steps=count),
+    "ablate": lambda study, count: study.ablate(["L1H1"], replacement="zero", prompts=count),
+    "draws": lambda study, count: study.random_control(plan_for(study), draws=count),
+    "passages": lambda study, count: study.perplexity(plan_for(study), passages=count),
+    "fit's steps": lambda study, count: study.fit(steps=count),
+    "fit's heads": lambda study, count: study.fit(steps=1, max_heads=count),
+    "generate": lambda study, count: study.generate("f(1", max_new_tokens=count),
+    "sweep": lambda study, count: study.sweep(top_k=[count], scale=1.5),
+    "seed": lambda study, count: Study(setup_of(study).name, seed=count).provenance,
+    "shots": lambda study, count: Study(setup_of(study).name, shots=count).provenance,
+}
+
+
+@pytest.fixture(scope="module")
+def telling(tiny):
+    return telling_task(tiny())
+
+
+@pytest.mark.parametrize("name", COUNTED)
+def test_a_count_is_a_whole_number_from_python_or_numpy(tiny, telling, name, monkeypatch):
+    shrink_searches(monkeypatch)
+    study = Study(tiny(), telling)
+    with pytest.raises(RasteerError, match="must be a whole number, not float"):
+        COUNTED[name](study, 2.5)
+    assert not differences(contents_of(COUNTED[name](study, np.int64(2))), contents_of(COUNTED[name](study, 2)), 0)
+
+
+def test_a_plan_made_with_numpys_numbers_is_saved_as_any_other(study):
+    def saved(threshold, gate, k, scale):
+        return study.scan().rank(Scoring(accuracy_threshold=threshold, gate=gate)).top(k, scale).to_json()
+
+    assert saved(np.float32(0.5), np.False_, np.int64(2), np.float32(1.5)) == saved(0.5, False, 2, 1.5)

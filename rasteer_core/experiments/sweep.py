@@ -8,7 +8,7 @@ import pandas as pd
 from rasteer_core.analyses.common.query import Query
 from rasteer_core.analyses.effects.effects import effects
 from rasteer_core.components import KINDS
-from rasteer_core.errors import RasteerError, require_choice, require_range
+from rasteer_core.errors import RasteerError, require_choice, require_count, require_range
 from rasteer_core.experiments.definitions.circuit import patched_heads
 from rasteer_core.experiments.experiment import Cost
 from rasteer_core.experiments.finding import Finding, measure_of
@@ -34,7 +34,7 @@ def sweep(
     if ranking == "circuit" and kind != "heads":
         raise RasteerError("The circuit ranking covers heads alone. Use --kind heads.")
     for k in top_ks or ():
-        require_range("Top-k", k, 0, 10**6)
+        require_count("Top-k", k, 0, 10**6)
     require_range("The scale", scale or 0, 0, MAX_SCALE)
     ks = tuple(dict.fromkeys(map(int, top_ks or trial.effort.top_ks)))
     own = replace(trial, effort=replace(trial.effort, top_ks=ks))

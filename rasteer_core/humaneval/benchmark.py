@@ -9,7 +9,7 @@ from rasteer_core.analyses.common.setup import Result, Setup
 from rasteer_core.analyses.steer.generation import MAX_NEW_TOKENS, complete_all
 from rasteer_core.engine.progress import stage
 from rasteer_core.engine.store.cache import digest
-from rasteer_core.errors import RasteerError, require_range
+from rasteer_core.errors import RasteerError, require_count
 from rasteer_core.humaneval.grading import STOP_SEQUENCES, grade, pass_at_1, trim_completion
 from rasteer_core.humaneval.problems import Problem, Sample, load_problems, write_samples
 from rasteer_core.humaneval.results import RESULT, HumanEval
@@ -25,7 +25,7 @@ class Completions(Result):
 
 def first_problems(path: str | Path | None, limit: int | None) -> list[Problem]:
     if limit is not None:
-        require_range("The limit", limit, 1, 10**6)
+        require_count("The limit", limit, 1, 10**6)
     return load_problems(path)[:limit]
 
 
@@ -49,7 +49,7 @@ def run_humaneval(
     max_new_tokens: int,
     samples_folder: str | Path | None,
 ) -> HumanEval:
-    require_range("The number of new tokens", max_new_tokens, 1, MAX_NEW_TOKENS)
+    require_count("The number of new tokens", max_new_tokens, 1, MAX_NEW_TOKENS)
     settings = {"problems": digest([asdict(problem) for problem in problems]), "max_new_tokens": max_new_tokens}
 
     def samples(side: Intervention) -> list[Sample]:

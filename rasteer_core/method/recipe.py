@@ -1,9 +1,10 @@
 """The settings of a fit (our extension). `analyses/fit` has its steps."""
 
 from dataclasses import asdict, dataclass
+from numbers import Real
 from typing import Any
 
-from rasteer_core.errors import RasteerError, require_choice, require_range
+from rasteer_core.errors import RasteerError, require_choice, require_count, require_type
 
 LEARNED = ("scales", "biases", "both", "readout")
 
@@ -28,9 +29,10 @@ class Recipe:
 
     def __post_init__(self) -> None:
         require_choice("What to learn", self.learn, LEARNED)
-        require_range("The number of steps", self.steps, 1, 100_000)
+        require_count("The number of steps", self.steps, 1, 100_000)
         if self.max_heads is not None:
-            require_range("The number of heads", self.max_heads, 1, 100_000)
+            require_count("The number of heads", self.max_heads, 1, 100_000)
+        require_type("The most cost", self.max_cost, Real, "a number")
         if not 0.001 <= self.max_cost <= 1:
             raise RasteerError(
                 f"The most cost must be a share between 0.001 and 1, such as 0.05 for 5%, not {self.max_cost}."

@@ -5,7 +5,7 @@ import string
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from rasteer_core.errors import RasteerError, require_range
+from rasteer_core.errors import RasteerError, require_count
 from rasteer_core.tasks.rows import quote
 from rasteer_core.tasks.sampling import in_turn, seeded_order
 from rasteer_core.tasks.task import Example, Message, Task
@@ -55,7 +55,7 @@ def with_shots(task: Task, shots: int, seed: int, own: bool = False) -> Task:
     All rows get the same shots, from the sub-tasks in turn. So the shots say nothing about a row's answer, and make a
     prefix that is computed once. With `own`, each sub-task has its own, which tell the model which one a row is in.
     """
-    require_range("The number of shots", shots, 0, MAX_SHOTS)
+    require_count("The number of shots", shots, 0, MAX_SHOTS)
     if own and not shots:
         raise RasteerError("--own-shots says where shots come from, and there are none. Add --shots N.")
     if not shots:

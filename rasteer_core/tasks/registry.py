@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rasteer_core.errors import RasteerError, require_range, require_type
+from rasteer_core.errors import RasteerError, require_count, require_type
 from rasteer_core.tasks.arithmetic import OPERATIONS, arithmetic_task
 from rasteer_core.tasks.breaking import decoys_task, distance_task
 from rasteer_core.tasks.code import code_task, mixed_task
@@ -72,7 +72,7 @@ def load_task(
     for name, flag in {"add_space": add_space, "own_shots": own_shots, "chat": chat}.items():
         require_type(name, flag, Integral | np.bool_, "True or False")
     require_type("template", template or "", str, "one text")
-    require_range("The seed", seed, 0, 2**32 - 1)
+    require_count("The seed", seed, 0, 2**32 - 1)
     if isinstance(task, str) and task in BUILT_IN:
         if columns or template:
             raise RasteerError(f"{task} is built in, so it takes no columns or template. Give your file as the task.")

@@ -17,7 +17,7 @@ from rasteer_core.analyses.common.setup import Result, Setup
 from rasteer_core.components import Component
 from rasteer_core.engine import lazy
 from rasteer_core.engine.progress import steps
-from rasteer_core.errors import RasteerError, require_choice, require_range, require_type
+from rasteer_core.errors import RasteerError, require_choice, require_count, require_type
 from rasteer_core.intervention import UNSTEERED, Intervention, steers
 from rasteer_core.method import ablation as method
 from rasteer_core.method.ablation import COUNTERFACTUAL, EVERY_POSITION, LAST, MEAN, ZERO, Where
@@ -247,7 +247,7 @@ def ablate(
     require_choice("The replacement", replacement, method.REPLACEMENTS)
     require_choice("The split", split, (*SPLITS, ALL))
     if prompts is not None:
-        require_range("The number of prompts", prompts, 1, 10**6)
+        require_count("The number of prompts", prompts, 1, 10**6)
     require_type("The components", names, str | Sequence, "a list of names")
     chosen = sorted(set(map(setup.shape.find, [names] if isinstance(names, str) else names)))
     if not chosen:

@@ -25,7 +25,7 @@ from rasteer_core.analyses.common.setup import Result, Setup
 from rasteer_core.drawing.publishing import COLUMN, save_figure, standalone
 from rasteer_core.drawing.style import Chart
 from rasteer_core.engine.progress import stage
-from rasteer_core.errors import require_range
+from rasteer_core.errors import require_count
 from rasteer_core.text.labels import counted
 from rasteer_core.text.methods import caption
 from rasteer_core.text.saving import user_path, write_file
@@ -188,12 +188,12 @@ class Circuit(Displayed, Result):
 
 
 def require_edges(edges: int) -> None:
-    require_range("The number of edges", edges, 1, 10**9)
+    require_count("The number of edges", edges, 1, 10**9)
 
 
 def circuit(setup: Setup, prompts: int = PROMPTS, gradient_steps: int = STEPS) -> Query[Circuit]:
-    require_range("The number of prompts", prompts, 1, 10**6)
-    require_range("The number of steps", gradient_steps, 1, 1000)
+    require_count("The number of prompts", prompts, 1, 10**6)
+    require_count("The number of steps", gradient_steps, 1, 1000)
     graph = graph_of(setup)
     require_counterfactuals(setup.task, plus_first=True)
     setup.task.require_split("train")

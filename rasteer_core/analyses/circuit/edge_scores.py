@@ -17,7 +17,7 @@ from rasteer_core.analyses.common.query import Query
 from rasteer_core.analyses.common.setup import Result, Setup
 from rasteer_core.engine import lazy
 from rasteer_core.engine.models.architectures import ARCHITECTURES, family_title
-from rasteer_core.errors import RasteerError, require_range
+from rasteer_core.errors import RasteerError, require_count
 from rasteer_core.method.effects import tells_apart
 from rasteer_core.method.row import Row
 from rasteer_core.text.labels import counted, listed
@@ -110,6 +110,6 @@ def really_lost(setup: Setup, edges: Sequence[int], prompts: int) -> list[float]
 
 
 def cut_edge(setup: Setup, edge: int) -> Query[CutEdge]:
-    require_range("The edge's number", edge, 0, graph_of(setup).size - 1)
+    require_count("The edge's number", edge, 0, graph_of(setup).size - 1)
     settings = {"edge": edge, "prompts": PROMPTS, **setup.task.patching_settings}
     return setup.query("cut-edge", settings, CutEdge, lambda: CutEdge(*really_lost(setup, [edge], PROMPTS)))

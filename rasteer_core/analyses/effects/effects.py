@@ -19,7 +19,7 @@ from rasteer_core.analyses.scan.ranking import Ranking, top_plan
 from rasteer_core.components import COMPONENT_KINDS, KINDS, Component, Shape
 from rasteer_core.drawing.style import Chart
 from rasteer_core.engine.progress import stage
-from rasteer_core.errors import RasteerError, require_choice, require_range
+from rasteer_core.errors import RasteerError, require_choice, require_count
 from rasteer_core.method.effects import EFFECTS, Moments, tells_apart
 from rasteer_core.method.row import Row
 from rasteer_core.plan import Plan
@@ -287,6 +287,6 @@ def _measure(setup: Setup, prompts: int) -> Effects:
 
 
 def effects(setup: Setup, prompts: int = PROMPTS) -> Query[Effects]:
-    require_range("The number of prompts", prompts, 1, 10**6)
+    require_count("The number of prompts", prompts, 1, 10**6)
     settings = {"prompts": prompts, **setup.task.patching_settings}
     return setup.query("component-effects", settings, Effects, partial(_measure, setup, prompts))

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
+from rasteer_core.analyses.common.calling import without_numpy
 from rasteer_core.analyses.common.display import Displayed
 from rasteer_core.analyses.common.parts import Charts
 from rasteer_core.analyses.scan import figures
@@ -45,6 +46,7 @@ class Scoring:
     gate: bool = True
 
     def __post_init__(self) -> None:
+        vars(self).update({name: without_numpy(value) for name, value in vars(self).items()})
         if self.metric is not None:
             require_choice("The metric", self.metric, METRICS)
         require_range("The accuracy threshold", self.accuracy_threshold, 0, 1)

@@ -21,7 +21,7 @@ from rasteer_core.analyses.steer.words import change_sentence, fall_sentences
 from rasteer_core.drawing.style import Chart
 from rasteer_core.engine import lazy
 from rasteer_core.engine.progress import stage
-from rasteer_core.errors import require_choice, require_range
+from rasteer_core.errors import require_choice, require_count
 from rasteer_core.intervention import UNSTEERED, Intervention, steers
 from rasteer_core.method.intervals import wilson
 from rasteer_core.tasks.levels import levels_by, means_subtasks
@@ -102,7 +102,7 @@ def outcomes(setup: Setup, intervention: Intervention, split: str, limit: int | 
     require_choice("The split", split, (*SPLITS, ALL))
     setup.task.require_split(split)
     if limit is not None:
-        require_range("The limit", limit, 1, 10**9)
+        require_count("The limit", limit, 1, 10**9)
     settings = intervention.settings | {"split": split, "limit": limit}
     return setup.query("outcomes", settings, Outcomes, partial(run_split, setup, intervention, split, limit))
 

@@ -14,7 +14,7 @@ from rasteer_core.analyses.steer import passes
 from rasteer_core.analyses.steer.figures import continuations
 from rasteer_core.engine import lazy
 from rasteer_core.engine.progress import stage
-from rasteer_core.errors import OutOfMemoryError, require_range, require_type
+from rasteer_core.errors import OutOfMemoryError, require_count, require_type
 from rasteer_core.intervention import UNSTEERED, Intervention, steers
 from rasteer_core.method.row import Tokens
 from rasteer_core.tasks.brackets import is_bracket_fault, line_balances, read_brackets
@@ -152,7 +152,7 @@ def generate(
 ) -> Query[Generation]:
     """The steered continuation, with the unsteered one decoded beside it."""
     require_type("The prompt", prompt, str, "one text")
-    require_range("The number of new tokens", max_new_tokens, 1, MAX_NEW_TOKENS)
+    require_count("The number of new tokens", max_new_tokens, 1, MAX_NEW_TOKENS)
 
     def run() -> Generation:
         tokens = setup.tokenizer.prompt(setup.typed(prompt), bos=setup.bos, reserve=max_new_tokens - 1)

@@ -10,7 +10,7 @@ from rasteer_core.dashboard.state.policy import ANSWER_KEY_VARIABLE, MODE_VARIAB
 from rasteer_core.engine.models import lazy
 from rasteer_core.engine.store.cache import open_store
 from rasteer_core.engine.weights import check_device
-from rasteer_core.errors import RasteerError, require_range
+from rasteer_core.errors import RasteerError, require_count
 from rasteer_core.teaching.warming import warmed_models
 
 DEVICE_VARIABLE = "RASTEER_DEVICE"
@@ -68,7 +68,7 @@ def run(arguments: Namespace) -> None:
 
 
 def _check_address(host: str, port: int) -> None:
-    require_range("The port", port, 0, 65535)
+    require_count("The port", port, 0, 65535)
     try:
         socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
     except (OSError, UnicodeError, TypeError) as error:

@@ -13,7 +13,7 @@ from rasteer_core.analyses.steer.words import changed
 from rasteer_core.cli.inputs import plan_of, scoring_of, study_of
 from rasteer_core.cli.output import Output, fields_of, records
 from rasteer_core.components import KINDS
-from rasteer_core.errors import RasteerError, require_choice, require_range
+from rasteer_core.errors import RasteerError, require_choice, require_count, require_range
 from rasteer_core.method.effects import EFFECTS
 from rasteer_core.method.promotion import METRICS
 from rasteer_core.plan import MAX_SCALE, Plan
@@ -53,7 +53,7 @@ def run(arguments: Namespace) -> Output:
     warnings = []
     study = study_of(arguments)
     if plan is None:
-        require_range("--top-k", arguments.top_k, 0, 10**6)
+        require_count("--top-k", arguments.top_k, 0, 10**6)
         require_range("--scale", arguments.scale, 0, MAX_SCALE)
         chosen = (arguments.top_k, arguments.scale, arguments.kind or "heads")
         if arguments.ranking is not None:
