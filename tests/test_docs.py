@@ -1,9 +1,15 @@
-"""The manual's links, anchors and flags lead somewhere."""
+"""The manual's links, anchors and flags lead somewhere, and its example of an analysis runs."""
 
 import re
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import pytest
+
+from rasteer_core import analyses
+from rasteer_core.intervention import UNSTEERED, Intervention
+from rasteer_core.study import setup_of
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -52,3 +58,18 @@ def test_named_flags_exist():
     defined = set(re.findall(r'"(--[a-z][a-z-]*)"', "".join(map(read, CODE))))
     named = set(re.findall(r"[ `](--[a-z][a-z-]*)", "".join(map(read, PAGES))))
     assert named - defined == set()
+
+
+def test_the_example_analysis_runs(study, tmp_path, monkeypatch):
+    files = dict(re.findall(r"```python\n# analyses/(\S+)\n(.*?)```", read(ROOT / "docs/architecture.md"), re.DOTALL))
+    files["norms/passes/__init__.py"] = read(ROOT / "rasteer_core/analyses/probe/passes/__init__.py")
+    (tmp_path / "norms/passes").mkdir(parents=True)
+    for name, source in files.items():
+        (tmp_path / name).write_text(source)
+    monkeypatch.setattr(analyses, "__path__", [*analyses.__path__, str(tmp_path)])
+    query = partial(import_module("rasteer_core.analyses.norms.norms").norms, setup_of(study), 4)
+
+    plain = query(UNSTEERED).compute()
+    steered = query(Intervention({"L0H1": 2.0})).compute()
+    assert steered.by_head[0] == pytest.approx(plain.by_head[0] * [1, 2, 1, 1])
+    assert "largest output" in repr(plain) and plain.plot().data and "We averaged" in plain.methods

@@ -88,6 +88,7 @@ class Varying:
         def call(*arguments, **options):
             given = signature.bind(*arguments, **options).arguments
             for parameter in sorted(signature.parameters.keys() - NOT_VARIED):
+                assert parameter in {*OTHER_ARGUMENTS, "plan"}, f"give {parameter} a value in OTHER_ARGUMENTS"
                 for value in self._plans if parameter == "plan" else [OTHER_ARGUMENTS[parameter]]:
                     with suppress(RasteerError):
                         contents_of(method(**given | {parameter: value}))

@@ -47,6 +47,12 @@ def keys_in(value):
     return set().union(*map(keys_in, value)) if isinstance(value, list) else set()
 
 
+def test_every_command_has_its_fields_on_the_page():
+    commands = {path.stem for path in (DOCS.parent / "rasteer_core/cli/commands").glob("[a-z]*.py")}
+    linked = re.findall(r"\[`(\w+)[\w ]*`\]\(\w+\.md", PAGE)
+    assert commands - {*FIELDS, *linked} == {"app"}, "give it a row in the table of docs/commands.md"
+
+
 def marks_of(command):
     return [pytest.mark.slow, *([pytest.mark.sandbox] if command == "humaneval" else [])]
 
