@@ -95,7 +95,6 @@ class Study:
     """
 
     @public
-    @public
     def __init__(
         self,
         model: str | Path = DEFAULT_MODEL,
