@@ -15,9 +15,11 @@ STREAMLIT_RUN = (sys.executable, "-m", "streamlit", "run", "app.py", "--server.h
 SMALL_SERVER = (sys.executable, "-m", "tests.dashboard.server", *STREAMLIT_RUN[3:])
 # Where a tab waits between tests.
 IDLE = "/_stcore/health"
-# A spinner would keep a core busy for as long as a test waits.
+# A spinner would keep a core busy for as long as a test waits, and an opening expander moves what a test aims at.
 NO_ANIMATION = """addEventListener('DOMContentLoaded', () => document.head.insertAdjacentHTML('beforeend',
-    '<style>*, ::before, ::after { animation-duration: 0s !important; transition-duration: 0s !important }</style>'))"""
+    '<style>*, ::before, ::after { animation-duration: 0s !important; transition-duration: 0s !important }</style>'));
+    { const animate = Element.prototype.animate;
+    Element.prototype.animate = function (frames) { return animate.call(this, frames, 0) } }"""
 SEND_LATE = """{ const send = WebSocket.prototype.send;
     WebSocket.prototype.send = function (data) { setTimeout(send.bind(this, data.slice()), 700) } }"""
 _HEARING = """{ const listen = WebSocket.prototype.addEventListener; let line = Promise.resolve();

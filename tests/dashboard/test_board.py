@@ -78,6 +78,13 @@ def test_the_demo_follows_a_drag_offline(browser, served, model, true_margin, tm
         assert (asked, errors) == ([path.as_uri()], [])
 
 
+def test_a_board_is_not_shown_before_its_script_fills_it(browser):
+    with browser.new_page() as page:
+        page.set_content(f"<style>{asset('board.css')}</style>{asset('board.html')}")
+        expect(page.locator(".board")).to_be_attached()
+        assert not page.locator(".board").is_visible()
+
+
 def test_a_small_probability_keeps_its_digits(visit, served, model):
     shares = [share for _, _, share in served(model)[0].explain(TEXT).candidates]
     assert any(1e-5 < share < 0.005 for share in shares)
