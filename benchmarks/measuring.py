@@ -9,9 +9,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, TypeVar
+from statistics import median
+from typing import Any, Generic, TypeVar
 
 import psutil
+
+from rasteer_core.text.labels import size_label
 
 T = TypeVar("T")
 
@@ -68,6 +71,20 @@ def header(*columns: str) -> None:
 
 def row(*cells: str) -> None:
     print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def tabulate_rounds(rounds: list[dict[str, Measured[Any]]], baseline: str) -> dict[str, float]:
+    """Print each work's time as a share of the baseline's in the same round, and return the median shares.
+
+    A shared machine's speed drifts by more than the room under a limit, so one round is not enough.
+    """
+    shares = {name: [runs[name].seconds / runs[baseline].seconds for runs in rounds] for name in rounds[0]}
+    header(f"Work (median of {len(rounds)})", "Time", "Against the baseline", "Range", "Peak above the loaded process")
+    for name, share in shares.items():
+        seconds = median(runs[name].seconds for runs in rounds)
+        peak = size_label(max(runs[name].extra_bytes for runs in rounds))
+        row(name, f"{seconds:.2f} s", f"{median(share):.2f}", f"{min(share):.2f} to {max(share):.2f}", peak)
+    return {name: median(share) for name, share in shares.items()}
 
 
 def require(condition: bool, failure: str) -> None:

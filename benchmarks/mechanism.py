@@ -2,10 +2,9 @@
 
 import argparse
 from dataclasses import replace
-from statistics import median
 from typing import Any
 
-from benchmarks.measuring import Measured, empty_cache, header, measure, require, row
+from benchmarks.measuring import Measured, empty_cache, header, measure, require, row, tabulate_rounds
 from rasteer_core import Study
 from rasteer_core.analyses.mechanism.carrying import carrying
 from rasteer_core.analyses.mechanism.mechanism import top_heads
@@ -42,22 +41,15 @@ def one_round(model: str) -> dict[str, Measured[Any]]:
 
 
 def speed(model: str) -> None:
-    """A shared machine's speed drifts by more than the room under the limit, so each share is a median of rounds."""
-    rounds = [one_round(model) for _ in range(ROUNDS)]
-    shares = {name: [runs[name].seconds / runs[SCAN].seconds for runs in rounds] for name in rounds[0]}
-    header("Work", "Time", "Share of a scan", "Its range", "Peak above the loaded process")
-    for name, share in shares.items():
-        seconds = median(runs[name].seconds for runs in rounds)
-        peak = size_label(max(runs[name].extra_bytes for runs in rounds))
-        row(name, f"{seconds:.2f} s", f"{median(share):.2f}", f"{min(share):.2f} to {max(share):.2f}", peak)
+    shares = tabulate_rounds([one_round(model) for _ in range(ROUNDS)], SCAN)
     rows = [{"prompt": f"{'f(' * (1 + n % 3)}{n}", "answer": ")" * (1 + n % 3), "digit": n % 7} for n in range(100_000)]
     with empty_cache():
         study = Study(model, rows)
         setup_of(study).weights.load()
         large = measure(survey(setup_of(study)).compute)
     row(f"{FIRST_PASS}, on 100,000 rows", f"{large.seconds:.2f} s", "", "", size_label(large.extra_bytes))
-    require(median(shares[FIRST_PASS]) <= MOST_FOR_FIRST_PASS, "the first pass takes over half a scan")
-    require(median(shares[CARRYING]) <= MOST_FOR_CARRYING, "what heads carry takes longer than a scan")
+    require(shares[FIRST_PASS] <= MOST_FOR_FIRST_PASS, "the first pass takes over half a scan")
+    require(shares[CARRYING] <= MOST_FOR_CARRYING, "what heads carry takes longer than a scan")
 
 
 def findings(model: str, top_k: int, scale: float) -> None:

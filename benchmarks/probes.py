@@ -1,10 +1,9 @@
 """All layers' probes against a scan's time, and their memory on 100,000 rows. With --curves, the reproduction table."""
 
 import argparse
-from statistics import median
 from typing import Any
 
-from benchmarks.measuring import Measured, empty_cache, header, measure, require, row
+from benchmarks.measuring import Measured, empty_cache, header, measure, require, row, tabulate_rounds
 from rasteer_core import Study
 from rasteer_core.analyses.probe.passes import probing
 from rasteer_core.analyses.probe.readings import readings
@@ -32,18 +31,13 @@ def one_round(model: str) -> dict[str, Measured[Any]]:
 
 
 def speed(model: str, count: int) -> None:
-    rounds = [one_round(model) for _ in range(count)]
-    shares = {name: median(runs[name].seconds / runs[SCAN].seconds for runs in rounds) for name in rounds[0]}
-    header("Work", "Time", "Share of a scan", "Peak above the loaded process")
-    for name, share in shares.items():
-        peak = size_label(max(runs[name].extra_bytes for runs in rounds))
-        row(name, f"{median(runs[name].seconds for runs in rounds):.2f} s", f"{share:.2f}", peak)
+    shares = tabulate_rounds([one_round(model) for _ in range(count)], SCAN)
     rows = [{"prompt": f"{'f(' * (1 + n % 3)}{n}", "answer": ")" * (1 + n % 3)} for n in range(100_000)]
     with empty_cache():
         setup = setup_of(Study(model, rows))
         setup.weights.load()
         large = measure(readings(setup, None).compute)
-    row("The model's probes, on 100,000 rows", f"{large.seconds:.2f} s", "", size_label(large.extra_bytes))
+    row("The model's probes, on 100,000 rows", f"{large.seconds:.2f} s", "", "", size_label(large.extra_bytes))
     del shares[SCAN]
     require(max(shares.values()) <= MOST_FOR_A_NETWORK, "one network's probes take over half a scan")
     require(large.extra_bytes <= MOST_BYTES, "probes on 100,000 rows take over 1 GB")

@@ -1,10 +1,9 @@
 """The read-out's fit against the token biases', and its memory on 100,000 rows."""
 
 import argparse
-from statistics import median
 from typing import Any
 
-from benchmarks.measuring import Measured, empty_cache, header, measure, require, row
+from benchmarks.measuring import Measured, empty_cache, measure, require, row, tabulate_rounds
 from rasteer_core import Study
 from rasteer_core.engine.models.catalog import DEFAULT_MODEL
 from rasteer_core.study import setup_of
@@ -25,17 +24,14 @@ def cold_fit(model: str, task: Any, learn: str) -> Measured[Any]:
 
 def run(model: str, task: str) -> None:
     rows = [{"prompt": f"{'f(' * (1 + n % 3)}{n}", "answer": ")" * (1 + n % 3)} for n in range(100_000)]
-    rounds = [{learn: cold_fit(model, task, learn) for learn in ("biases", "readout")} for _ in range(ROUNDS)]
-    shares = {learn: [fits[learn].seconds / fits["biases"].seconds for fits in rounds] for learn in rounds[0]}
-    header(f"Fit (median of {ROUNDS})", "Time", "Against the biases", "Its range", "Peak above the loaded process")
-    for learn, name in {"biases": f"Biases on `{task}`", "readout": "The read-out"}.items():
-        seconds = median(fits[learn].seconds for fits in rounds)
-        spread = f"{min(shares[learn]):.2f} to {max(shares[learn]):.2f}"
-        peak = size_label(max(fits[learn].extra_bytes for fits in rounds))
-        row(name, f"{seconds:.1f} s", f"{median(shares[learn]):.2f}", spread, peak)
+    biases, readout = f"Biases on `{task}`", "The read-out"
+    rounds = [
+        {biases: cold_fit(model, task, "biases"), readout: cold_fit(model, task, "readout")} for _ in range(ROUNDS)
+    ]
+    shares = tabulate_rounds(rounds, biases)
     large = cold_fit(model, rows, "readout")
-    row("The same on 100,000 rows, once", f"{large.seconds:.1f} s", "", "", size_label(large.extra_bytes))
-    require(median(shares["readout"]) <= MOST_TIME, "the read-out takes over 1.5 times the biases' time")
+    row("The same on 100,000 rows, once", f"{large.seconds:.2f} s", "", "", size_label(large.extra_bytes))
+    require(shares[readout] <= MOST_TIME, "the read-out takes over 1.5 times the biases' time")
     require(large.extra_bytes <= MOST_BYTES, "a read-out on 100,000 rows takes over 1 GB")
 
 
